@@ -1,0 +1,84 @@
+"""Every clustering setting, defined once for YAML, `--set`, the estimators and the docs."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+Auto = Literal["auto"]
+
+_AS_PUBLISHED = {"scale": "none", "project": "none", "kernel": "gaussian", "assign_labels": "kmeans"}
+PRESETS: dict[str, dict[str, str]] = {
+    "thesis": {**_AS_PUBLISHED, "search": "annoy", "solver": "svd"},
+    "jupsc": {**_AS_PUBLISHED, "search": "exact", "solver": "arpack"},
+}
+
+
+class Section(BaseModel):
+    """A block of settings: immutable, and strict about unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+class Clustering(Section):
+    """How rows are clustered."""
+
+    n_clusters: PositiveInt | Auto = Field(default="auto", description="Number of clusters, or auto to choose it.")
+    max_clusters: int = Field(default=50, ge=2, description="The most clusters that auto considers.")
+    min_cluster_size: PositiveInt = Field(default=1, description="Smaller groups join a neighbouring cluster.")
+    seed: NonNegativeInt = Field(default=0, description="Fixes the labels, whatever the thread count.")
+    threads: PositiveInt | Auto = Field(default="auto", description="Threads in this process; auto uses every core.")
+    preset: Literal["thesis", "jupsc"] | None = Field(
+        default=None, description="A paper's method. Settings given beside it win."
+    )
+    method: Literal["spectral", "kmeans"] = Field(
+        default="spectral", description="kmeans skips the graph: a baseline to compare against."
+    )
+
+    metric: Literal["euclidean", "cosine"] = Field(default="euclidean", description="Distance between rows.")
+    scale: Literal["auto", "none", "standard"] = Field(
+        default="auto", description="Standardise the columns; auto does when they are in different units."
+    )
+    project: PositiveInt | Literal["auto", "none"] = Field(
+        default="auto", description="Principal components to keep; auto cuts wide data at its noise floor."
+    )
+
+    n_neighbors: PositiveInt = Field(default=10, description="Neighbours of each row in the graph.")
+    search: Literal["auto", "exact", "kdtree", "cells", "annoy", "hnsw", "lsh"] = Field(
+        default="auto", description="Neighbour search; auto is exact for few rows and cells for many."
+    )
+    probes: PositiveInt | Auto = Field(
+        default="auto", description="Cells searched for each row; auto measures what a sample needs."
+    )
+    trees: PositiveInt = Field(default=10, description="Trees in an Annoy index.")
+    search_k: PositiveInt | Auto = Field(default="auto", description="Nodes that an Annoy query inspects.")
+
+    kernel: Literal["local", "gaussian", "laplacian", "cosine", "connectivity"] = Field(
+        default="local", description="Edge weights; local is a Gaussian scaled by each row's own neighbours."
+    )
+    sigma: PositiveFloat | None = Field(
+        default=None, description="Width of the gaussian or laplacian kernel; unset, it comes from the distances."
+    )
+    gamma: PositiveFloat | None = Field(default=None, description="The kernel's coefficient, instead of sigma.")
+    symmetrize: Literal["union", "mutual"] = Field(
+        default="union", description="Keep an edge that either end lists, or only one that both list."
+    )
+
+    laplacian: Literal["symmetric", "random_walk", "unnormalized"] = Field(
+        default="symmetric", description="The graph Laplacian whose eigenvectors embed the rows."
+    )
+    solver: Literal["multilevel", "arpack", "lobpcg", "svd", "nystrom", "none"] = Field(
+        default="multilevel", description="Eigensolver; none cuts the graph without eigenvectors."
+    )
+    assign_labels: Literal["cut", "qr", "kmeans"] = Field(
+        default="cut", description="From eigenvectors to labels: cut search, pivoted QR, or k-means++ on unit rows."
+    )
+    coarsen: Literal["auto", "driver", "spark"] = Field(
+        default="auto", description="Where a Spark run shrinks the graph; auto uses the driver while it fits."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("preset"), str):
+            return PRESETS.get(given["preset"], {}) | given
+        return given

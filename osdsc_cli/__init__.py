@@ -1,0 +1,1 @@
+"""The osdsc command line."""

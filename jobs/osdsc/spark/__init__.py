@@ -1,0 +1,1 @@
+"""Clustering on Spark. `package`, `sizing` and `warm_up` work where Spark is not installed."""

@@ -1,0 +1,254 @@
+"""How good a clustering is: agreement with known classes, and the Euclidean silhouette."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from osdsc.errors import InputError
+from osdsc.threads import in_blocks
+
+# Work that a silhouette may take, in multiply-adds. It is exact when that fits, and sampled otherwise.
+QUICK = 5.5e8
+THOROUGH = 2e11
+EXACT = math.inf
+
+_PAIR_OVERHEAD = 100  # the square root and the sums of one distance, in multiply-adds
+_MIN_QUERIES = 128
+_MIN_REFERENCES = 32  # a cluster; with fewer, noise decides which other cluster is nearest
+_BLOCK_QUERIES = 128
+_BLOCK_PAIRS = 1 << 23
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A score is None where it is undefined, and `reasons` then says why, under the score's name."""
+
+    rand: float | None = None
+    ari: float | None = None
+    nmi: float | None = None
+    accuracy: float | None = None
+    silhouette: float | None = None
+    silhouette_error: float | None = None  # standard error; 0 when exact
+    unclustered: int = 0
+    reasons: dict[str, str] = field(default_factory=dict)
+
+
+class Contingency(NamedTuple):
+    """Row counts of (cluster, class) pairs. A pair may repeat, so the tables of several pieces can be concatenated."""
+
+    clusters: np.ndarray
+    classes: np.ndarray
+    counts: np.ndarray
+
+
+def score(
+    labels: np.ndarray, truth: np.ndarray | None = None, points: Any = None, seed: int = 0, *, budget: float = QUICK
+) -> Scores:
+    """Score labels (n,) against classes (n,) and dense or sparse points (n, d), leaving out rows labelled -1."""
+    for name, given in ("truth", truth), ("input", points):
+        if given is not None and given.shape[0] != len(labels):
+            raise InputError(f"there are {len(labels):,} labels but the {name} has {given.shape[0]:,} rows")
+    scores = agreement(None if truth is None else contingency(labels, truth))
+    scores = with_silhouette(scores, points, labels, seed, budget=budget)
+    return replace(scores, unclustered=int(np.count_nonzero(labels < 0)))
+
+
+def contingency(labels: np.ndarray, truth: np.ndarray) -> Contingency:
+    """Count the clustered rows whose class is known: neither masked nor NaN."""
+    known = (labels >= 0) & ~np.ma.getmaskarray(truth)
+    truth = np.ma.getdata(truth)
+    if truth.dtype.kind == "f":
+        known &= ~np.isnan(truth)
+    if not known.all():
+        labels, truth = labels[known], truth[known]
+    return _tally(labels, truth)
+
+
+def agreement(table: Contingency | None) -> Scores:
+    """Rand, adjusted Rand, NMI (over the mean entropy) and accuracy under the best one-to-one matching."""
+    if table is None or not table.counts.sum():
+        reason = "no truth was given" if table is None else "no clustered row has a known class"
+        return Scores(reasons=dict.fromkeys(("rand", "ari", "nmi", "accuracy"), reason))
+    clusters, classes, counts = _tally(_encode(table.clusters)[1], _encode(table.classes)[1], table.counts)
+    cluster_sizes, class_sizes = np.bincount(clusters, counts), np.bincount(classes, counts)
+    n_rows = int(counts.sum())
+
+    pairs, both = math.comb(n_rows, 2), _pairs_within(counts)
+    same_cluster, same_class = _pairs_within(cluster_sizes), _pairs_within(class_sizes)
+    disagreeing = same_cluster + same_class - 2 * both
+    if not disagreeing:
+        return Scores(rand=1.0, ari=1.0, nmi=1.0, accuracy=1.0)
+    chance = 2 * same_cluster * same_class
+    entropies = _entropy(cluster_sizes) + _entropy(class_sizes)
+    return Scores(
+        rand=(pairs - disagreeing) / pairs,
+        ari=(2 * both * pairs - chance) / ((same_cluster + same_class) * pairs - chance),
+        nmi=max(0.0, 2 * (entropies - _entropy(counts)) / entropies),
+        accuracy=_matched_rows(clusters, classes, counts) / n_rows,
+    )
+
+
+def with_silhouette(
+    scores: Scores, points: Any, labels: np.ndarray, seed: int = 0, *, budget: float = QUICK, n_rows: int | None = None
+) -> Scores:
+    """Add the mean silhouette. Give `n_rows` when the points are a uniform sample of that many rows."""
+    if points is None:
+        return replace(scores, reasons=scores.reasons | {"silhouette": "there are no features to measure"})
+    rows, clusters, sizes = _clustered(labels)
+    if not 1 < len(sizes) < len(rows):
+        reason = "every row is its own cluster" if len(sizes) > 1 else "it needs at least two clusters"
+        return replace(scores, reasons=scores.reasons | {"silhouette": reason})
+
+    width = points.shape[1] if isinstance(points, np.ndarray) else 2 * points.nnz / len(labels) + _PAIR_OVERHEAD
+    queries, references = _draw(clusters, sizes, budget / (width + _PAIR_OVERHEAD), np.random.default_rng(seed))
+    values, influence = _silhouettes(points, rows, clusters, queries, references)
+
+    # Both draws add variance: which rows were scored, and which rows stood in for each cluster.
+    share = len(labels) / (n_rows or len(labels))
+    variance = values.var(ddof=1) / len(queries) * (1 - share * len(queries) / len(rows))
+    owners = clusters[references]
+    drawn = np.bincount(owners)
+    spread = influence - (np.bincount(owners, influence) / drawn)[owners]
+    variance += np.bincount(owners, spread**2) @ (1 - share * drawn / sizes)
+    return replace(scores, silhouette=float(values.mean()), silhouette_error=math.sqrt(variance))
+
+
+def silhouette_values(points: Any, labels: np.ndarray) -> np.ndarray:
+    """The exact silhouette of each row: 0 in a cluster of one, NaN if unclustered. Takes time n^2, memory n."""
+    rows, clusters, sizes = _clustered(labels)
+    if len(sizes) < 2:
+        raise InputError("the silhouette needs at least two clusters")
+    values = np.full(len(labels), np.nan)
+    values[rows] = _silhouettes(points, rows, clusters, np.arange(len(rows)), np.argsort(clusters, kind="stable"))[0]
+    return values
+
+
+def _encode(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and each value's place among them. Small integers need no sort."""
+    if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() <= len(values):
+        present = np.bincount(values) > 0
+        return np.flatnonzero(present), values if present.all() else (np.cumsum(present) - 1)[values]
+    return np.unique(values, return_inverse=True)
+
+
+def _tally(clusters: np.ndarray, classes: np.ndarray, counts: np.ndarray | None = None) -> Contingency:
+    (cluster_names, clusters), (class_names, classes) = _encode(clusters), _encode(classes)
+    cells, cell_of = _encode(clusters.astype(np.int64) * len(class_names) + classes)
+    rows, columns = np.divmod(cells, len(class_names))
+    return Contingency(cluster_names[rows], class_names[columns], np.bincount(cell_of, counts).astype(np.int64))
+
+
+def _pairs_within(sizes: np.ndarray) -> int:
+    """Counted in Python's integers, since products of pair counts pass 2^63 at 100,000 rows."""
+    distinct, repeats = np.unique(sizes, return_counts=True)
+    return sum(math.comb(int(size), 2) * int(repeat) for size, repeat in zip(distinct, repeats, strict=True))
+
+
+def _entropy(sizes: np.ndarray) -> float:
+    shares = sizes[sizes > 0] / sizes.sum()
+    return float(-shares @ np.log(shares))
+
+
+def _matched_rows(clusters: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> int:
+    few, many = sorted((clusters, classes), key=np.max)
+    by_count = np.argsort(-counts, kind="stable")
+    favourites = by_count[np.unique(few[by_count], return_index=True)[1]]
+    if np.bincount(many[favourites]).max() == 1:  # no two want the same partner, so nothing needs solving
+        return int(counts[favourites].sum())
+
+    from scipy import sparse
+
+    # A spare partner for each makes a full matching exist; every weight is one more than its count.
+    weights = sparse.hstack([sparse.coo_array((counts + 1.0, (few, many))), sparse.eye_array(len(favourites))]).tocsr()
+    matching = sparse.csgraph.min_weight_full_bipartite_matching(weights, maximize=True)
+    return int(weights[matching].sum()) - len(favourites)
+
+
+def _clustered(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The clustered rows, their clusters numbered without gaps, and the clusters' sizes."""
+    rows = np.flatnonzero(labels >= 0)
+    clusters = _encode(labels if len(rows) == len(labels) else labels[rows])[1]
+    return rows, clusters, np.bincount(clusters)
+
+
+def _draw(
+    clusters: np.ndarray, sizes: np.ndarray, pairs: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to score, drawn uniformly, and rows to measure them against, drawn from every cluster and sorted by it."""
+    n_rows = len(clusters)
+    if n_rows**2 <= pairs:
+        return np.arange(n_rows), np.argsort(clusters, kind="stable")
+    rates = np.maximum(math.sqrt(2 * pairs) / n_rows, _MIN_REFERENCES / sizes).astype(np.float32)
+    references = np.flatnonzero(rng.random(n_rows, np.float32) < rates[clusters])
+    n_queries = min(n_rows, max(_MIN_QUERIES, int(pairs / len(references))))
+    queries = np.sort(rng.choice(n_rows, n_queries, replace=False))
+    return queries, references[np.argsort(clusters[references], kind="stable")]
+
+
+def _silhouettes(
+    points: Any, rows: np.ndarray, clusters: np.ndarray, queries: np.ndarray, references: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's silhouette, and each reference's share of their mean to first order (the delta method).
+
+    Queries and references are places in `rows`; the references are sorted by cluster and cover every one.
+    """
+    distances_from = _Distances(points, rows[references])
+    drawn = np.bincount(clusters[references])
+    starts = np.cumsum(drawn) - drawn
+    is_reference = np.zeros(len(rows), bool)
+    is_reference[references] = True
+    wants_influence = len(references) < len(rows)
+
+    def score_block(start: int, stop: int) -> tuple[np.ndarray, np.ndarray | float]:
+        block, each = queries[start:stop], np.arange(stop - start)
+        own = clusters[block]
+        distances = distances_from(rows[block])
+        sums = np.add.reduceat(distances, starts, axis=1)
+        companions = drawn[own] - is_reference[block]
+        inside = sums[each, own] / np.maximum(companions, 1)
+        sums[each, own] = np.inf
+        nearest = (sums / drawn).argmin(axis=1)
+        outside = sums[each, nearest] / drawn[nearest]
+        larger = np.maximum(inside, outside)
+        larger[(larger == 0) | (companions == 0)] = np.inf  # such a row scores 0
+        values = (outside - inside) / larger
+        if not wants_influence:
+            return values, 0.0
+        slopes = np.zeros_like(sums)
+        slopes[each, own] = -outside / larger**2 / drawn[own]
+        slopes[each, nearest] = inside / larger**2 / drawn[nearest]
+        return values, np.einsum("qr,qr->r", np.repeat(slopes, drawn, axis=1), distances)
+
+    block = max(1, min(_BLOCK_QUERIES, _BLOCK_PAIRS // len(references)))
+    values, influences = zip(*in_blocks(score_block, len(queries), block), strict=True)
+    return np.concatenate(values), sum(influences, np.zeros(len(references))) / len(queries)
+
+
+class _Distances:
+    """Euclidean distances from any rows to a fixed set of rows, by one matrix product in double precision."""
+
+    def __init__(self, points: Any, targets: np.ndarray) -> None:
+        self._points = points
+        self._dense = isinstance(points, np.ndarray)
+        # A large offset would cancel every digit in |x|^2 - 2xy + |y|^2.
+        some = targets[:: len(targets) // 32 + 1]
+        self._centre = np.sort(points[some], axis=0)[len(some) // 2].astype(np.float64) if self._dense else None
+        taken, self._norms = self._take(targets)
+        self._targets = taken.T if self._dense else taken.T.tocsr()
+
+    def _take(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+        if self._dense:
+            taken = self._points[rows] - self._centre
+            return taken, np.einsum("ij,ij->i", taken, taken)
+        taken = self._points[rows].astype(np.float64)
+        return taken, taken.multiply(taken) @ np.ones(taken.shape[1])
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        taken, norms = self._take(rows)
+        squares = (-2 * taken) @ self._targets
+        squares = squares if self._dense else squares.toarray()
+        squares += norms[:, None]
+        squares += self._norms
+        return np.sqrt(np.abs(squares, out=squares), out=squares)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+from sklearn import datasets, metrics
+
+from osdsc.errors import InputError
+from osdsc.scores import Contingency, Scores, agreement, contingency, score, silhouette_values, with_silhouette
+
+
+@pytest.mark.parametrize(("n_clusters", "n_classes"), [(1, 1), (1, 4), (4, 1), (5, 5), (3, 40), (40, 3), (400, 400)])
+def test_agreement_matches_scikit_learn(n_clusters, n_classes):
+    rng = np.random.default_rng(0)
+    labels, truth = 3 * rng.integers(n_clusters, size=500), rng.integers(n_classes, size=500) - 1
+    table = metrics.cluster.contingency_matrix(truth, labels)
+    for scores in score(labels, truth), score(labels, truth.astype(str)):
+        assert scores.rand == pytest.approx(metrics.rand_score(truth, labels))
+        assert scores.ari == pytest.approx(metrics.adjusted_rand_score(truth, labels))
+        assert scores.nmi == pytest.approx(metrics.normalized_mutual_info_score(truth, labels))
+        assert scores.accuracy == table[optimize.linear_sum_assignment(-table)].sum() / 500
+
+
+def test_pair_counts_do_not_overflow():
+    rows = np.arange(1_000_000)
+    scores = score(rows % 2, rows // 2 % 2)
+    assert (scores.rand, scores.ari) == (499999 / 999999, -1 / 999998)
+
+
+def test_tables_of_pieces_add_up():
+    labels, truth = np.random.default_rng(0).integers(6, size=(2, 300))
+    pieces = [contingency(labels[rows], truth[rows]) for rows in (slice(0, 7), slice(7, 7), slice(7, None))]
+    joined = Contingency(*map(np.concatenate, zip(*pieces, strict=True)))
+    assert agreement(joined) == agreement(contingency(labels, truth))
+
+
+def test_unclustered_rows_and_unknown_classes_are_left_out():
+    points = np.array([[0.0], [2], [np.nan], [20]])
+    scores = score(np.array([0, 0, -1, 1]), np.array([5, np.nan, 5, 7]), points)
+    assert (scores.ari, scores.unclustered) == (1, 1)
+    assert scores.silhouette == pytest.approx((0.9 + 8 / 9) / 3)
+
+
+def test_silhouette_of_each_row():
+    values = silhouette_values(np.array([[0.0], [2], [20], [3]]), np.array([0, 0, 1, -1]))
+    np.testing.assert_allclose(values, [0.9, 8 / 9, 0, np.nan])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.csr_matrix, np.uint8, lambda x: x + 1e9])
+def test_exact_silhouette_matches_scikit_learn(form):
+    points, labels = (part[:400] for part in datasets.load_digits(return_X_y=True))
+    expected = metrics.silhouette_samples(points, labels)
+    np.testing.assert_allclose(silhouette_values(form(points), labels), expected, atol=1e-7)
+    scores = score(labels, points=form(points))
+    assert (scores.silhouette, scores.silhouette_error) == (pytest.approx(expected.mean()), 0)
+
+
+@pytest.mark.parametrize("dims", [2, 50])
+def test_sampled_silhouette_is_off_by_about_its_standard_error(dims):
+    points, labels = datasets.make_blobs([2000, 700, 300, 5], dims, cluster_std=4, random_state=0)
+    exact = metrics.silhouette_score(points, labels)
+    draws = [score(labels, points=points, seed=seed, budget=1e7) for seed in range(40)]
+    misses = np.array([(draw.silhouette - exact) / draw.silhouette_error for draw in draws])
+    assert 0.6 < np.sqrt(np.mean(misses**2)) < 1.5
+
+
+def test_a_sample_of_a_larger_input_is_not_called_exact():
+    points, labels = datasets.make_blobs(200, random_state=0)
+    assert with_silhouette(Scores(), points, labels, n_rows=10**6).silhouette_error > 0
+
+
+@pytest.mark.parametrize(("labels", "reason"), [(np.zeros(50, int), "two clusters"), (np.arange(50), "own cluster")])
+def test_undefined_silhouette_has_a_reason_and_other_scores_survive(labels, reason):
+    scores = score(labels, labels, np.random.default_rng(0).normal(size=(50, 8)))
+    assert (scores.silhouette, scores.ari) == (None, 1)
+    assert reason in scores.reasons["silhouette"]
+
+
+def test_nothing_clustered():
+    scores = score(np.full(3, -1), np.arange(3), np.eye(3))
+    assert set(scores.reasons) == {"rand", "ari", "nmi", "accuracy", "silhouette"}
+
+
+def test_lengths_must_agree():
+    with pytest.raises(InputError, match="3 labels but the truth has 2"):
+        score(np.zeros(3, int), np.zeros(2))

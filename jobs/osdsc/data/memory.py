@@ -1,0 +1,28 @@
+"""Refusing an input that would not fit, before the system kills the process for it."""
+
+from pathlib import Path
+
+from osdsc.errors import InputError
+
+GRAPH_BYTES_PER_ROW = 400
+"""Neighbours, graph, hierarchy and eigenvectors under default settings."""
+_ALWAYS_FITS = 1 << 27
+_CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+def available_memory() -> int:
+    """Bytes that this process can take, within its container's limit."""
+    import psutil
+
+    limits = [path.read_text().strip() for path in _CGROUP_LIMITS if path.exists()]
+    return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdecimal())])
+
+
+def require_memory(n_rows: int, n_features: int, row_bytes: float) -> None:
+    # The search works on a float32 copy, which projection keeps narrow.
+    needed = n_rows * (row_bytes + min(4 * n_features, row_bytes, 512) + GRAPH_BYTES_PER_ROW)
+    if needed > _ALWAYS_FITS and needed > (available := available_memory()):
+        raise InputError(
+            f"about {n_rows:,} rows of {n_features:,} features need {needed / 1e9:,.1f} GB of memory, and "
+            f"{available / 1e9:,.1f} GB is free: run on Spark with --master, or take a subset with --rows"
+        )

@@ -1,0 +1,105 @@
+"""The `data:` section of a config, which is also the data options of every command."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from osdsc.settings import Section
+
+Format = Literal["csv", "parquet", "npy", "npz", "libsvm", "arff", "jsonl", "mtx", "edges"]
+Dataset = Literal["iris", "digits", "mnist", "fashion-mnist", "cifar10"]
+
+
+def _name(given: Any) -> Any:
+    return str(given) if type(given) is int else given
+
+
+def _names(given: Any) -> Any:
+    given = _name(given)
+    return [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_names)]
+
+
+class Generate(Section):
+    """Synthetic rows, with their true clusters."""
+
+    kind: Literal["uniform", "blobs", "moons", "rings", "subspaces"] = Field(description="The shape of the data.")
+    n: int = Field(gt=0, le=3_000_000_000, description="Number of rows.")
+    dims: int = Field(default=2, gt=0, le=100_000, description="Number of columns.")
+    centers: int | None = Field(
+        default=None, gt=0, le=100_000, description="Number of clusters; unset, 2 moons or rings and 3 of the others."
+    )
+    sizes: tuple[PositiveInt, ...] | None = Field(
+        default=None, min_length=1, description="Relative size of each cluster; unset, they are equal."
+    )
+    spread: NonNegativeFloat | None = Field(
+        default=None, description="Standard deviation of the noise; unset, 1 for blobs and 0.05 for the others."
+    )
+    rank: PositiveInt = Field(default=2, description="Dimensions of each cluster's subspace.")
+    seed: NonNegativeInt = Field(default=0, description="Fixes the rows, however they are split among tasks.")
+
+    @property
+    def n_clusters(self) -> int:
+        return self.centers or len(self.sizes or ()) or (2 if self.kind in ("moons", "rings") else 3)
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        if self.sizes and len(self.sizes) != self.n_clusters:
+            raise ValueError(f"sizes lists {len(self.sizes)} clusters but centers is {self.centers}")
+        if self.kind in ("moons", "rings") and self.dims < 2:
+            raise ValueError(f"{self.kind} need at least 2 dims")
+        if self.kind == "subspaces" and self.rank > self.dims:
+            raise ValueError(f"rank {self.rank} is more than dims {self.dims}")
+        return self
+
+
+class DataSpec(Section):
+    """Which rows to cluster, and how to read them."""
+
+    path: str | None = Field(default=None, min_length=1, description="A file, folder or glob, local or s3://.")
+    dataset: Dataset | None = Field(default=None, description="A named data set, with its classes.")
+    generate: Generate | None = Field(default=None, description="Synthetic rows.")
+
+    id: Name | None = Field(default=None, description="The column that names each row in the labels.")
+    truth: Name | None = Field(default=None, description="A column or file of true classes, to score against.")
+    columns: Names = Field(default=(), description="The feature columns; unset, every numeric one.")
+    exclude: Names = Field(default=(), description="Columns that are not features.")
+    keep_columns: bool = Field(default=False, description="Write the input's columns beside the labels.")
+    rows: PositiveInt | None = Field(default=None, description="Use only this many rows, from the top.")
+    graph: bool = Field(default=False, description="Read the input as an affinity matrix or an edge list.")
+    impute: Literal["none", "median"] = Field(
+        default="none", description="median fills missing values; none gives their rows the label -1."
+    )
+
+    format: Format | None = Field(default=None, description="The file format, when its name does not tell.")
+    delimiter: str | None = Field(
+        default=None, pattern=r"^(.|tab|space|\\t)$", description="What separates fields: a character, tab or space."
+    )
+    decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
+    header: bool | None = Field(default=None, description="Whether the table starts with column names.")
+    skip_rows: NonNegativeInt | None = Field(default=None, description="Lines above the table, such as a title.")
+    encoding: str = Field(default="utf-8", description="The encoding of a text file, such as cp1252 or utf-16.")
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        if sum(origin is not None for origin in (self.path, self.dataset, self.generate)) != 1:
+            raise ValueError("give exactly one of path, dataset and generate")
+        if self.graph and self.path is None:
+            raise ValueError("graph needs a path")
+        return self
+
+    def relative_to(self, folder: Path) -> Self:
+        """The same data with absolute paths, given that relative ones start at `folder`."""
+
+        def located(path: str) -> str:
+            return path if "://" in path else str(folder.absolute() / Path(path).expanduser())
+
+        changes = {"path": located(self.path)} if self.path else {}
+        # A bare word may be a column, which wins over a file of that name.
+        if self.truth and {".", "/"} & set(self.truth) and Path(located(self.truth)).exists():
+            changes["truth"] = located(self.truth)
+        return self.model_copy(update=changes)

@@ -1,0 +1,43 @@
+"""Exact neighbours: a scan of one cell that holds every point."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.grouping import Groups
+from osdsc.neighbors import Neighbors
+from osdsc.neighbors.scan import PackedCells
+from osdsc.threads import in_blocks
+
+_SLICE_VALUES = 2**17  # Half a megabyte of points stays in cache while the queries pass over it.
+_FEW_QUERIES = 256
+
+
+def nearest(points: NDArray[np.float32], queries: NDArray[np.float32], k: int) -> Neighbors:
+    """The k nearest points to each query."""
+    if len(queries) > _FEW_QUERIES or points.size <= _SLICE_VALUES:
+        return _scan_all(points, queries, k, skip_self=False)
+
+    def search_slice(start: int, stop: int) -> Neighbors:
+        ids, distances = _scan_all(points[start:stop], queries, k, skip_self=False)
+        return Neighbors(np.where(ids < 0, -1, ids + start), distances)
+
+    return merge(in_blocks(search_slice, len(points), max(_SLICE_VALUES // points.shape[1], 4096)), k)
+
+
+def nearest_others(points: NDArray[np.float32], k: int) -> Neighbors:
+    """The k nearest other points to each point."""
+    return _scan_all(points, points, k, skip_self=True)
+
+
+def merge(parts: list[Neighbors], k: int) -> Neighbors:
+    """The best k from searches of disjoint sets of points."""
+    ids, distances = (np.concatenate(columns, axis=1) for columns in zip(*parts, strict=True))
+    keys = distances.view(np.int32).astype(np.int64) << 32 | ids.view(np.uint32)
+    best = np.sort(keys, axis=1)[:, :k]
+    return Neighbors(best.astype(np.int32), (best >> 32).astype(np.int32).view(np.float32))
+
+
+def _scan_all(points: NDArray[np.float32], queries: NDArray[np.float32], k: int, *, skip_self: bool) -> Neighbors:
+    one_cell = PackedCells(points, Groups(np.arange(len(points), dtype=np.int32), np.array([0, len(points)])))
+    rows = np.arange(len(queries), dtype=np.int32)
+    return one_cell.scan(queries, rows, np.zeros((len(queries), 1), np.int32), k, skip_self=skip_self)

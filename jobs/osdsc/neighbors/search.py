@@ -1,0 +1,93 @@
+"""Choose a search and how hard it tries, and measure what it found."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.grouping import inverse
+from osdsc.neighbors import Neighbors, exact
+from osdsc.neighbors.cells import CellIndex, cell_size
+from osdsc.settings import Clustering
+
+_EXACT_WORK = 4e9  # Multiply-adds: about a tenth of a second.
+_PROBE_WORK = 4e10
+_PROBE_RANGE = (10, 64)
+_WANTED_RECALL = 0.97
+_CHECKED_ROWS = 96
+
+
+class Found(NamedTuple):
+    """Position p holds row `order[p]`; neighbours are listed and named by position."""
+
+    order: NDArray[np.int32]
+    neighbors: Neighbors
+    recall: float
+
+
+class Answers(NamedTuple):
+    """Exact neighbours of a few rows, to judge an approximate search by."""
+
+    rows: NDArray[np.int64]
+    neighbors: Neighbors
+
+    def recall(self, distances: NDArray[np.float32]) -> float:
+        """The share of the true neighbours among those found for `rows`, counting a tie as found."""
+        return float(np.mean(distances <= self.neighbors.distances[:, -1:] * (1 + 1e-4)))
+
+
+def exact_answers(points: NDArray[np.float32], k: int, seed: int) -> Answers:
+    rows = np.random.default_rng(seed).choice(len(points), min(_CHECKED_ROWS, len(points)), replace=False)
+    ids, distances = exact.nearest(points, points[rows], k + 1)
+    return Answers(rows, Neighbors(ids[:, 1:], distances[:, 1:]))
+
+
+def is_exact(n_points: int, n_queries: int, dims: int, settings: Clustering) -> bool:
+    if settings.search != "auto":
+        return settings.search == "exact"
+    return n_points * n_queries * (dims + 8) <= _EXACT_WORK
+
+
+def choose_probes(index: CellIndex, answers: Answers) -> int:
+    """The fewest probes that reach the wanted recall, within a budget.
+
+    Noisy, wide data never reaches it, and need not: there a near miss is as good a neighbour as the true one.
+    """
+    points, true_ids = index.points, answers.neighbors.ids
+    most = int(np.clip(_PROBE_WORK / (points.size * cell_size(points.shape[1])), *_PROBE_RANGE))
+    homes = index.route(points[true_ids.ravel()], most)[:, 0].reshape(true_ids.shape)
+    hits = homes[:, :, None] == index.route(points[answers.rows], most)[:, None, :]
+    recalls = np.cumsum(hits.mean(axis=(0, 1)))
+    return int(np.clip(np.searchsorted(recalls, _WANTED_RECALL) + 2, 3, most))
+
+
+def find_neighbors(points: NDArray[np.float32], settings: Clustering) -> Found:
+    """Each distinct point's nearest others, by the search that the settings name."""
+    n, k = len(points), min(settings.n_neighbors, len(points) - 1)
+    order = np.arange(n, dtype=np.int32)
+    if is_exact(n, n, points.shape[1], settings):
+        return Found(order, exact.nearest_others(points, k), 1.0)
+    answers = exact_answers(points, k, settings.seed)
+    if settings.search in ("auto", "cells"):
+        index = CellIndex(points, settings.seed)
+        probes = choose_probes(index, answers) if settings.probes == "auto" else settings.probes
+        order, neighbors = index.search_own(k, probes)
+    else:
+        from osdsc.alternatives import searches
+
+        neighbors = searches.find_neighbors(points, settings)
+    positions = inverse(order)
+    _refill_short_lists(points, order, positions, neighbors)
+    return Found(order, neighbors, answers.recall(neighbors.distances[positions[answers.rows]]))
+
+
+def _refill_short_lists(
+    points: NDArray[np.float32], order: NDArray[np.int32], positions: NDArray[np.int32], neighbors: Neighbors
+) -> None:
+    short = np.flatnonzero(neighbors.ids[:, -1] < 0)
+    if len(short):
+        k = neighbors.ids.shape[1]
+        ids, distances = exact.nearest(points, points[order[short]], k + 1)
+        others = np.argsort(ids == order[short, None], axis=1, kind="stable")[:, :k]
+        neighbors.ids[short] = positions[np.take_along_axis(ids, others, axis=1)]
+        neighbors.distances[short] = np.take_along_axis(distances, others, axis=1)

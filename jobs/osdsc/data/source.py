@@ -15,7 +15,7 @@ from osdsc.data.memory import require_memory
 from osdsc.data.reader import Reader, Span, reading
 from osdsc.data.spec import DataSpec
 from osdsc.data.storage import File
-from osdsc.data.table import Gaps, Table
+from osdsc.data.table import UNKNOWN, Gaps, Table
 from osdsc.errors import InputError
 from osdsc.threads import each
 
@@ -206,9 +206,12 @@ def _filled(table: Table, fill: np.ndarray | None) -> Table:
 
 
 def _with_truth(table: Table, truth_file: str | None) -> Table:
-    if truth_file is None:
-        return table
-    from osdsc.data.classes import classes_for
+    truth = table.truth
+    if truth_file is not None:
+        from osdsc.data.classes import classes_for
 
-    with reading(truth_file):
-        return replace(table, truth=classes_for(table, truth_file))
+        with reading(truth_file):
+            truth = classes_for(table, truth_file)
+    if truth is not None and truth.dtype.kind == "U" and (unknown := truth == UNKNOWN).any():
+        truth = np.ma.masked_array(truth, unknown)
+    return replace(table, truth=truth)

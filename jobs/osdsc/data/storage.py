@@ -166,7 +166,7 @@ def _matching(pattern: str) -> list[File]:
     if not is_remote(pattern):
         matches = glob.glob(pattern, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
         matches = [match for match in matches if not Path(match).name.startswith("_")]
-        return [file for match in matches for file in ([found] if (found := stat(match)) else _visible(match))]
+        return [file for match in matches for file in (stat(match), *_visible(match)) if file]
     wanted = pattern.rstrip("/").split("/")
     top = _WILDCARD.split(pattern)[0].rpartition("/")[0]
 

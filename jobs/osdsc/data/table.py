@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 BLOCK_CELLS = 1 << 19
 UNKNOWN = ""
-"""The truth of a row whose class is missing."""
+"""How readers give a missing class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Table:
     first_row: int = 0
     ids: pa.ChunkedArray | None = None
     truth: np.ndarray | None = None
-    """Integers or strings, alike in every piece of one source."""
+    """Integers or strings, alike in every piece of one source; masked where the class is missing."""
     kept: pa.Table | None = None
     """The columns to write beside the labels."""
     id_name: str = "id"

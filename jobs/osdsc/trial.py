@@ -1,0 +1,174 @@
+"""A trial goes in and a result comes out, both as JSON. In one process, on Spark and on EMR alike."""
+
+import time
+import traceback
+from collections.abc import Callable
+from typing import Literal, Protocol, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from osdsc.data.spec import DataSpec
+from osdsc.errors import InputError, OsdscError
+from osdsc.machine import MemoryMeter, hardware, versions
+from osdsc.portrait import Portrait
+from osdsc.scores import Scores
+from osdsc.settings import Clustering, Section
+from osdsc.stopwatch import Stage, Stopwatch
+
+# What a trial is busy with: a timed stage, or the work after it.
+Step = Stage | Literal["save", "score", "portrait"]
+OnStep = Callable[[Step], None]
+
+
+class Output(Section):
+    """What a trial saves."""
+
+    labels: str | None = Field(
+        default=None, description="A .npy, .csv or .parquet file, or a folder ending in /; unset, in the run folder."
+    )
+    model: str | None = Field(default=None, description="A file for a model that can label new rows.")
+    embedding: str | None = Field(default=None, description="A .npz file for the embedding and its eigenvalues.")
+
+
+class Trial(Section):
+    """One piece of work. It fits, unless it names a model to predict with or labels to score."""
+
+    format: Literal[1] = 1
+    data: DataSpec
+    clustering: Clustering = Field(default_factory=Clustering)
+    output: Output = Field(default_factory=Output)
+    model: str | None = None
+    labels: str | None = None
+    # False settles for a small silhouette sample, so that a summary costs little beside the clustering.
+    precise_scores: bool = True
+    portrait: bool = False
+
+    @property
+    def task(self) -> Literal["fit", "predict", "score"]:
+        return "score" if self.labels else "predict" if self.model else "fit"
+
+
+class Findings(BaseModel):
+    """What an engine learnt while labelling the rows."""
+
+    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
+
+    n_rows: int | None = None
+    n_features: int | None = None
+    sizes: list[int] = []  # Rows in cluster 0, 1, ...
+    unclustered: int = 0
+    recall: float | None = None
+    n_components: int | None = None
+    residual: float | None = None
+    eigenvalues: list[float] = []
+    k_evidence: list[tuple[int, float]] = []  # Under n_clusters: auto, each k considered and its score.
+    notes: list[str] = []  # What was done to the data.
+    doubts: list[str] = []  # Why the answer may be poor.
+
+
+class TrialResult(Findings):
+    """How a trial went. Whatever it did not reach stays empty."""
+
+    format: Literal[1] = 1
+    status: Literal["ok", "failed"]
+    error: str | None = None
+    bad_input: bool = False  # Trying again cannot help.
+    traceback: str | None = None  # Only for an error that osdsc did not expect.
+    trial: Trial | None = None
+    engine: str | None = None
+
+    seconds: float | None = None  # From reading to labels, without compiling.
+    stage_seconds: dict[Stage, float] = {}
+    compile_seconds: float | None = None
+    startup_seconds: float | None = None  # Interpreter, imports and Spark session.
+    total_seconds: float | None = None  # The whole program but for the portrait.
+    provisioning_seconds: float | None = None
+    queue_seconds: float | None = None
+    peak_mb: float | None = None
+    mb_seconds: float | None = None
+    cost: float | None = None  # Estimated dollars.
+
+    scores: Scores | None = None
+    portrait: Portrait | None = None
+    versions: dict[str, str] = {}
+    hardware: dict[str, str | int | float] = {}
+
+    @classmethod
+    def of_failure(cls, error: BaseException | str, trial: Trial | None = None) -> Self:
+        """Record an exception, or the cause that a target found for a job that left no result."""
+        if isinstance(error, str | OsdscError):
+            return cls(status="failed", trial=trial, error=str(error), bad_input=isinstance(error, InputError))
+        return cls(
+            status="failed",
+            trial=trial,
+            error=f"{type(error).__name__}: {error}",
+            traceback=None if isinstance(error, OSError) else "".join(traceback.format_exception(error)),
+        )
+
+
+class Labeled(Protocol):
+    """The rows of one trial with their labels, wherever an engine keeps them."""
+
+    @property
+    def findings(self) -> Findings: ...
+
+    def save(self) -> None:
+        """Write what `trial.output` names."""
+
+    def score(self) -> Scores: ...
+
+    def portray(self) -> Portrait: ...
+
+
+class Engine(Protocol):
+    """Where the rows are held and the stages run."""
+
+    @property
+    def name(self) -> str: ...
+
+    def label(self, trial: Trial, watch: Stopwatch) -> Labeled:
+        """Read the rows and label them as `trial.task` says, leaving no lazy work for later."""
+
+    def memory_bytes(self) -> int:
+        """Resident memory of every process at work, now. Called often, from another thread."""
+
+
+def run_trial(
+    trial: Trial, engine: Engine, on_stage: OnStep = lambda step: None, *, launched: float | None = None
+) -> TrialResult:
+    """Run one trial. A failure is a result too; only an interrupt gets out.
+
+    `launched` is the `time.time()` at which the program was started, so that start-up counts towards the total.
+    """
+    began = time.time()
+    launched = launched or began
+    watch = Stopwatch(on_stage)
+    try:
+        with MemoryMeter(engine.memory_bytes) as memory:
+            started = time.perf_counter()
+            labeled = engine.label(trial, watch)
+            seconds = time.perf_counter() - started - watch.compile_seconds
+        on_stage("save")
+        labeled.save()
+        on_stage("score")
+        result = TrialResult(status="ok", trial=trial, scores=labeled.score(), **dict(labeled.findings))
+        result.seconds, result.total_seconds = seconds, time.time() - launched
+        result.peak_mb, result.mb_seconds = memory.peak_mb, memory.mean_mb * seconds
+        if trial.portrait:
+            on_stage("portrait")
+            _add_portrait(result, labeled)
+    except Exception as error:
+        result = TrialResult.of_failure(error, trial)
+        result.total_seconds = time.time() - launched
+    result.engine, result.versions, result.hardware = engine.name, versions(), hardware()
+    result.stage_seconds, result.compile_seconds = watch.seconds, watch.compile_seconds
+    result.startup_seconds = began - launched
+    return result
+
+
+def _add_portrait(result: TrialResult, labeled: Labeled) -> None:
+    # The labels are saved and may have cost hours: a picture that fails must not make the trial run again.
+    try:
+        result.portrait = labeled.portray()
+    except Exception as error:
+        result.doubts.append(f"The report has no pictures of this clustering: {type(error).__name__}: {error}")

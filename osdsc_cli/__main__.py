@@ -1,0 +1,3 @@
+from osdsc_cli.main import main
+
+main()

@@ -1,0 +1,60 @@
+"""Results go to stdout and progress to stderr: live on a terminal, in plain lines elsewhere."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+
+def say(message: str) -> None:
+    """A line of progress."""
+    click.echo(message, err=True)
+
+
+def warn(message: str) -> None:
+    say(f"{click.style('warning:', fg='yellow', bold=True)} {message}")
+
+
+def complain(message: str) -> None:
+    say(f"{click.style('error:', fg='red', bold=True)} {message}")
+
+
+@contextmanager
+def progress(title: str = "") -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows what is happening now. Saying the same thing twice shows it once."""
+    prefix = f"{title}: " if title else ""
+    if not sys.stderr.isatty():
+        last = ""
+
+        def show(activity: str) -> None:
+            nonlocal last
+            if activity != last:
+                say(prefix + activity)
+            last = activity
+
+        yield show
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda activity: bar.update(task, description=prefix + activity)
+
+
+def print_table(rows: Sequence[Sequence[object]], header: Sequence[str] = ()) -> None:
+    """Aligned columns on stdout."""
+    lines = [[str(cell) for cell in row] for row in ([header, *rows] if header else rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        click.secho(text, bold=True if header and number == 0 else None)
+
+
+def print_json(value: object) -> None:
+    import json
+
+    click.echo(json.dumps(value, indent=2, ensure_ascii=False))

@@ -1,6 +1,6 @@
 """Every clustering setting, defined once for YAML, `--set`, the estimators and the docs."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -49,7 +49,7 @@ class Clustering(Section):
     probes: PositiveInt | Auto = Field(
         default="auto", description="Cells searched for each row; auto measures what a sample needs."
     )
-    trees: PositiveInt = Field(default=10, description="Trees in an Annoy index.")
+    trees: PositiveInt = Field(default=10, description="Trees in an Annoy index, or hash tables for lsh.")
     search_k: PositiveInt | Auto = Field(default="auto", description="Nodes that an Annoy query inspects.")
 
     kernel: Literal["local", "gaussian", "laplacian", "cosine", "connectivity"] = Field(
@@ -82,3 +82,17 @@ class Clustering(Section):
         if isinstance(given, dict) and isinstance(given.get("preset"), str):
             return PRESETS.get(given["preset"], {}) | given
         return given
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        if self.method == "kmeans" and self.n_clusters == "auto":
+            raise ValueError("method: kmeans cannot choose the number of clusters; give n_clusters")
+        if self.sigma and self.gamma:
+            raise ValueError("sigma and gamma both set the kernel's width; give one")
+        if (self.sigma or self.gamma) and self.kernel not in ("gaussian", "laplacian"):
+            raise ValueError(f"kernel: {self.kernel} takes no sigma or gamma; they need kernel: gaussian or laplacian")
+        if self.kernel == "cosine" and self.metric != "cosine":
+            raise ValueError("kernel: cosine needs metric: cosine")
+        if self.solver == "none" and self.assign_labels != "cut":
+            raise ValueError(f"assign_labels: {self.assign_labels} needs eigenvectors, and solver: none finds none")
+        return self

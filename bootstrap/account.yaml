@@ -142,6 +142,7 @@ Resources:
             Action:
               - elasticmapreduce:AddJobFlowSteps
               - elasticmapreduce:CancelSteps
+              - elasticmapreduce:ListInstanceGroups
               - elasticmapreduce:ListSteps
               - elasticmapreduce:TerminateJobFlows
             Resource: !Sub arn:${AWS::Partition}:elasticmapreduce:${AWS::Region}:${AWS::AccountId}:cluster/*

@@ -1,13 +1,14 @@
 """The `emr:` section of a config."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from osdsc.settings import Section
 
-# The fields that make a cluster end, or let osdsc find it again.
+# The fields that make a cluster end, and let osdsc price it and find it again.
 _OWN_FIELDS = (
     "Name",
     "Steps",
@@ -15,9 +16,22 @@ _OWN_FIELDS = (
     "ReleaseLabel",
     "AutoTerminationPolicy",
     "StepConcurrencyLevel",
+    "Instances.InstanceFleets",
+    "Instances.InstanceGroups",
     "Instances.KeepJobFlowAliveWhenNoSteps",
     "Instances.TerminationProtected",
 )
+
+_SECRET = re.compile(r"(password|secret|(secret|access)[._]?key([._]?id)?|session[._]?token)$", re.IGNORECASE)
+
+
+def _secret_keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from filter(_SECRET.search, map(str, value))
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _secret_keys(item)
 
 
 def _s3_folder(address: str) -> str:
@@ -81,7 +95,7 @@ class Emr(Section):
         default={}, description="Dollars a node-hour by instance type, EC2 and EMR together, for the estimates."
     )
     run_job_flow: dict[str, Any] = Field(
-        default={}, description="Any other RunJobFlow fields. Mappings are merged and lists are appended."
+        default={}, description="Any other RunJobFlow fields. Mappings are merged, and lists are joined."
     )
 
     @field_validator("release")
@@ -101,6 +115,13 @@ class Emr(Section):
                 raise ValueError(f"the tag {key!r} needs a key of 1 to 128 characters and a value of at most 256")
         return tags
 
+    @field_validator("spark_conf", "run_job_flow")
+    @classmethod
+    def _holds_no_secret(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if key := next(_secret_keys(fields), None):
+            raise ValueError(f"{key} is a credential, and a config is copied to S3: grant the instance profile access")
+        return fields
+
     @field_validator("run_job_flow")
     @classmethod
     def _leaves_own_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -109,5 +130,5 @@ class Emr(Section):
             raise ValueError("Instances must be a mapping")
         for name in [*fields, *(f"Instances.{name}" for name in instances)]:
             if name in _OWN_FIELDS:
-                raise ValueError(f"osdsc sets {name} itself, so that every cluster can be found and ends")
+                raise ValueError(f"osdsc sets {name} itself, so that every cluster is priced, can be found, and ends")
         return fields

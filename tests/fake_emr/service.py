@@ -110,6 +110,22 @@ class EmrService:
         ]
         return self._page("Clusters", sorted(summaries, key=lambda summary: summary["Id"]), Marker)
 
+    def _list_instance_groups(self, region, ClusterId):
+        groups = [
+            {
+                "InstanceGroupType": group["InstanceRole"],
+                "InstanceType": group["InstanceType"],
+                "Market": group.get("Market", "ON_DEMAND"),
+                "RequestedInstanceCount": group["InstanceCount"],
+                "EbsBlockDevices": [
+                    {"VolumeSpecification": device["VolumeSpecification"]}
+                    for device in group.get("EbsConfiguration", {}).get("EbsBlockDeviceConfigs", [])
+                ],
+            }
+            for group in self._find(region, ClusterId).request["Instances"].get("InstanceGroups", [])
+        ]
+        return {"InstanceGroups": groups}
+
     def _list_steps(self, region, ClusterId, StepStates=None, StepIds=None, Marker=None):
         require(len(StepIds or []) <= 10, "At most 10 step ids may be given.")
         steps = [

@@ -53,7 +53,9 @@ class Price(NamedTuple):
     basis: str
 
     def __str__(self) -> str:
-        return f"an unknown price ({self.basis})" if self.hourly is None else f"${self.hourly:.2f} an hour ({self.basis})"
+        return (
+            f"an unknown price ({self.basis})" if self.hourly is None else f"${self.hourly:.2f} an hour ({self.basis})"
+        )
 
 
 def _from_table(instance_type: str) -> tuple[Machine, float] | None:
@@ -132,7 +134,9 @@ def _ask_price(account: Account, instance_type: str) -> float | None:
         return max(
             (
                 float(dimension["pricePerUnit"].get("USD", 0))
-                for product in account.items("pricing", "GetProducts", "PriceList", ServiceCode=service, Filters=filters)
+                for product in account.items(
+                    "pricing", "GetProducts", "PriceList", ServiceCode=service, Filters=filters
+                )
                 for offer in json.loads(product)["terms"].get("OnDemand", {}).values()
                 for dimension in offer["priceDimensions"].values()
             ),

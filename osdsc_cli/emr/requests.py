@@ -29,7 +29,9 @@ STEP_SETTINGS = frozenset(
 )
 
 
-def cluster_request(name: str, emr: Emr, owner: str, *, run_id: str = "", steps: list[Request] | None = None) -> Request:
+def cluster_request(
+    name: str, emr: Emr, owner: str, *, run_id: str = "", steps: list[Request] | None = None
+) -> Request:
     """RunJobFlow. With steps, the cluster ends after the last; without, it waits for some until it has idled."""
     package = package_address(emr.s3)
     arguments = [NODE_FOLDER, package, str(math.ceil(emr.start_minutes * 60)), *filter(None, [emr.wheels])]
@@ -82,7 +84,8 @@ def step_request(name: str, trial: str, result: str, emr: Emr, worker: Node, pri
         result,
         master="yarn",
         python=f"{NODE_FOLDER}/venv/bin/python",
-        conf={f"spark.executorEnv.{name}": value for name, value in environment.items()} | spark_conf(emr, worker, primary),
+        conf={f"spark.executorEnv.{name}": value for name, value in environment.items()}
+        | spark_conf(emr, worker, primary),
         deadline_seconds=deadline,
     )
     command = [
@@ -92,7 +95,9 @@ def step_request(name: str, trial: str, result: str, emr: Emr, worker: Node, pri
     ]
     jar = "command-runner.jar"
     if (length := len(jar + "".join(command))) > CHARACTERS_PER_STEP:
-        raise InputError(f"a step has {length:,} characters and EMR allows {CHARACTERS_PER_STEP:,}: trim emr.spark_conf")
+        raise InputError(
+            f"a step has {length:,} characters and EMR allows {CHARACTERS_PER_STEP:,}: trim emr.spark_conf"
+        )
     return {"Name": name, "ActionOnFailure": "CONTINUE", "HadoopJarStep": {"Jar": jar, "Args": command}}
 
 
@@ -149,7 +154,11 @@ def _instance_groups(emr: Emr) -> list[Request]:
     primary = group("MASTER", emr.primary_type or emr.instance_type, 1)
     if emr.spot and emr.workers > 1:
         # One worker stays on demand, for HDFS and YARN's application master: a job survives the loss of any other.
-        return [primary, group("CORE", emr.instance_type, 1), group("TASK", emr.instance_type, emr.workers - 1, spot=True)]
+        return [
+            primary,
+            group("CORE", emr.instance_type, 1),
+            group("TASK", emr.instance_type, emr.workers - 1, spot=True),
+        ]
     return [primary, group("CORE", emr.instance_type, emr.workers, spot=emr.spot)]
 
 

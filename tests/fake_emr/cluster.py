@@ -164,7 +164,9 @@ class Cluster:
         def deliver():
             for name, text in texts.items():
                 if text:
-                    self.service.s3.put_object(Bucket=bucket, Key=f"{prefix}/{name}.gz", Body=gzip.compress(text.encode()))
+                    self.service.s3.put_object(
+                        Bucket=bucket, Key=f"{prefix}/{name}.gz", Body=gzip.compress(text.encode())
+                    )
 
         if self.service.faults.log_delay:
             self._deliveries.append(threading.Timer(self.service.faults.log_delay, deliver))

@@ -11,3 +11,8 @@ class Neighbors(NamedTuple):
 
     ids: NDArray[np.int32]
     distances: NDArray[np.float32]
+
+    def without(self, rows: NDArray[np.integer]) -> "Neighbors":
+        """Shorten each list by one: by its query's own row, wherever ties have put that, or else by its last."""
+        others = np.argsort(self.ids == rows[:, None], axis=1, kind="stable")[:, :-1]
+        return Neighbors(*(np.take_along_axis(part, others, axis=1) for part in self))

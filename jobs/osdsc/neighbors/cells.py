@@ -70,8 +70,17 @@ class CellIndex:
         positions, distances = self._search_positions(queries, k, probes)
         return Neighbors(np.where(positions < 0, -1, self._packed.cells.order[positions]), distances)
 
-    def search_own(self, k: int, probes: int) -> tuple[NDArray[np.int32], Neighbors]:
-        """The points' row numbers in cell order, and their neighbours, listed and named by position in that order."""
-        routes = self.route(self.points, probes)
-        packed = self._pack(routes)
-        return packed.cells.order, packed.scan(self.points, packed.cells.order, routes, k, skip_self=True)
+    def search_own(self, k: int, probes: int, n_asking: int) -> tuple[NDArray[np.int32], Neighbors]:
+        """Neighbours of the first `n_asking` points, listed and named by position in the order that comes with them.
+
+        That order has those points first, cell by cell. Every later stage gains from the locality.
+        """
+        routes = self.route(self.points[:n_asking], probes)
+        packed = self._pack(np.concatenate([routes[:, :1], self.route(self.points[n_asking:], 1)]))
+        order = packed.cells.order
+        asking = np.flatnonzero(order < n_asking).astype(np.int32)
+        ids, distances = packed.scan(self.points, order[asking], routes, k, skipped=asking)
+        if n_asking < len(order):
+            asking_first = group_by((order >= n_asking).astype(np.int32), 2).order
+            order, ids = order[asking_first], np.where(ids < 0, -1, inverse(asking_first)[ids])
+        return order, Neighbors(ids, distances)

@@ -24,9 +24,9 @@ def nearest(points: NDArray[np.float32], queries: NDArray[np.float32], k: int) -
     return merge(in_blocks(search_slice, len(points), max(_SLICE_VALUES // points.shape[1], 4096)), k)
 
 
-def nearest_others(points: NDArray[np.float32], k: int) -> Neighbors:
-    """The k nearest other points to each point."""
-    return _scan_all(points, points, k, skip_self=True)
+def nearest_others(points: NDArray[np.float32], k: int, n_asking: int | None = None) -> Neighbors:
+    """The k nearest other points to each point, or to each of the first `n_asking`."""
+    return _scan_all(points, points[:n_asking], k, skip_self=True)
 
 
 def merge(parts: list[Neighbors], k: int) -> Neighbors:
@@ -40,4 +40,4 @@ def merge(parts: list[Neighbors], k: int) -> Neighbors:
 def _scan_all(points: NDArray[np.float32], queries: NDArray[np.float32], k: int, *, skip_self: bool) -> Neighbors:
     one_cell = PackedCells(points, Groups(np.arange(len(points), dtype=np.int32), np.array([0, len(points)])))
     rows = np.arange(len(queries), dtype=np.int32)
-    return one_cell.scan(queries, rows, np.zeros((len(queries), 1), np.int32), k, skip_self=skip_self)
+    return one_cell.scan(queries, rows, np.zeros((len(queries), 1), np.int32), k, rows if skip_self else None)

@@ -52,19 +52,18 @@ class PackedCells:
         rows: NDArray[np.int32],
         probes: NDArray[np.int32],
         k: int,
-        *,
-        skip_self: bool = False,
+        skipped: NDArray[np.int32] | None = None,
     ) -> Neighbors:
         """Neighbours of `queries[rows]`; query q searches cells `probes[q]`, the nearest first and -1 for none.
 
-        It is quickest when consecutive rows probe the same cells. With `skip_self`, `rows` is `cells.order`.
+        It is quickest when consecutive rows probe the same cells. `skipped` is a position that each row must not find.
         """
         found = Neighbors(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
         n_cells = len(self._tile_starts) - 1
 
         def scan_block(start: int, stop: int) -> None:
             block = rows[start:stop]
-            own = np.arange(start, stop, dtype=np.int32) if skip_self else np.full(len(block), -1, np.int32)
+            own = np.full(len(block), -1, np.int32) if skipped is None else skipped[start:stop]
             best = np.full(len(block) * k, _EMPTY)
             limits = np.full(len(block), np.inf, np.float32)
             wanted = probes.take(block, axis=0)

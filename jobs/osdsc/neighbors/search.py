@@ -36,10 +36,10 @@ class Answers(NamedTuple):
         return float(np.mean(distances <= self.neighbors.distances[:, -1:] * (1 + 1e-4)))
 
 
-def exact_answers(points: NDArray[np.float32], k: int, seed: int) -> Answers:
-    rows = np.random.default_rng(seed).choice(len(points), min(_CHECKED_ROWS, len(points)), replace=False)
-    ids, distances = exact.nearest(points, points[rows], k + 1)
-    return Answers(rows, Neighbors(ids[:, 1:], distances[:, 1:]))
+def exact_answers(points: NDArray[np.float32], k: int, seed: int, n_asking: int | None = None) -> Answers:
+    count = n_asking or len(points)
+    rows = np.random.default_rng(seed).choice(count, min(_CHECKED_ROWS, count), replace=False)
+    return Answers(rows, exact.nearest(points, points[rows], k + 1).without(rows))
 
 
 def is_exact(n_points: int, n_queries: int, dims: int, settings: Clustering) -> bool:
@@ -61,17 +61,20 @@ def choose_probes(index: CellIndex, answers: Answers) -> int:
     return int(np.clip(np.searchsorted(recalls, _WANTED_RECALL) + 2, 3, most))
 
 
-def find_neighbors(points: NDArray[np.float32], settings: Clustering) -> Found:
-    """Each distinct point's nearest others, by the search that the settings name."""
+def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: int | None = None) -> Found:
+    """Each distinct point's nearest others, by the search that the settings name.
+
+    With `n_asking`, only that many first points get a list. They take the first positions, and the rest follow.
+    """
     n, k = len(points), min(settings.n_neighbors, len(points) - 1)
-    order = np.arange(n, dtype=np.int32)
-    if is_exact(n, n, points.shape[1], settings):
-        return Found(order, exact.nearest_others(points, k), 1.0)
-    answers = exact_answers(points, k, settings.seed)
+    order, n_asking = np.arange(n, dtype=np.int32), n_asking or n
+    if is_exact(n, n_asking, points.shape[1], settings):
+        return Found(order, exact.nearest_others(points, k, n_asking), 1.0)
+    answers = exact_answers(points, k, settings.seed, n_asking)
     if settings.search in ("auto", "cells"):
         index = CellIndex(points, settings.seed)
         probes = choose_probes(index, answers) if settings.probes == "auto" else settings.probes
-        order, neighbors = index.search_own(k, probes)
+        order, neighbors = index.search_own(k, probes, n_asking)
     else:
         from osdsc.alternatives import searches
 
@@ -86,8 +89,6 @@ def _refill_short_lists(
 ) -> None:
     short = np.flatnonzero(neighbors.ids[:, -1] < 0)
     if len(short):
-        k = neighbors.ids.shape[1]
-        ids, distances = exact.nearest(points, points[order[short]], k + 1)
-        others = np.argsort(ids == order[short, None], axis=1, kind="stable")[:, :k]
-        neighbors.ids[short] = positions[np.take_along_axis(ids, others, axis=1)]
-        neighbors.distances[short] = np.take_along_axis(distances, others, axis=1)
+        rows = order[short]
+        ids, distances = exact.nearest(points, points[rows], neighbors.ids.shape[1] + 1).without(rows)
+        neighbors.ids[short], neighbors.distances[short] = positions[ids], distances

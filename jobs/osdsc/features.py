@@ -1,0 +1,89 @@
+"""From the user's columns to the float32 space in which neighbours are found. The map is stored in the model."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.projection import principal_axes, project
+from osdsc.settings import Clustering
+from osdsc.threads import in_blocks
+from osdsc.units import column_scales
+
+_SAMPLE_ROWS = 4096
+_MEDIAN_ROWS = 511
+_BLOCK_VALUES = 2**18
+_SAFE_SPREADS = (1e-9, 1e9)
+_LARGEST = 1e17  # Squared and summed over thousands of columns, this still fits float32.
+
+
+class FeatureMap(NamedTuple):
+    """Unit length if `cosine`, then minus `center`, over `scales`, onto `axes`. A step that is None is skipped."""
+
+    cosine: bool = False
+    center: NDArray[np.floating] | None = None
+    scales: NDArray[np.float64] | None = None
+    axes: NDArray[np.float32] | None = None
+
+    def usable(self, points: NDArray[np.number]) -> NDArray[np.bool_]:
+        """Which rows have a place in this space: under cosine, a row of zeros has no direction."""
+        return np.asarray(points.any(axis=1)) if self.cosine else np.ones(len(points), bool)
+
+    def apply(self, points: NDArray[np.number]) -> NDArray[np.float32]:
+        """Map each row on its own. Float32 rows that need no step are not copied."""
+        if not self.cosine and self.center is None and points.dtype == np.float32:
+            return np.ascontiguousarray(points, np.float32)
+        mapped = np.empty((len(points), points.shape[1] if self.axes is None else self.axes.shape[1] + 1), np.float32)
+
+        def map_block(start: int, stop: int) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                rows = np.ascontiguousarray(self._shift(points[start:stop]), np.float32)
+                np.clip(
+                    rows if self.axes is None else project(rows, self.axes), -_LARGEST, _LARGEST, mapped[start:stop]
+                )
+
+        in_blocks(map_block, len(points), max(_BLOCK_VALUES // points.shape[1], 256))
+        return mapped
+
+    def _shift(self, rows: NDArray[np.number]) -> NDArray[np.number]:
+        if self.cosine:
+            rows = rows / np.maximum(np.abs(rows, dtype=np.float64).max(axis=1, keepdims=True), 1e-300)
+            rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
+        if self.center is not None:
+            rows = rows - self.center
+        return rows if self.scales is None else rows / self.scales
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.scales is not None and np.ptp(self.scales) > 0:
+            notes.append("Standardised the columns, whose spreads differ (scale=none keeps them as they are).")
+        if self.axes is not None:
+            dims, width = self.axes.shape
+            notes.append(f"Projected {dims} columns onto {width} principal components (project=none keeps all).")
+        return notes
+
+
+def sample_rows(n_rows: int, settings: Clustering) -> NDArray[np.int64]:
+    """The rows that the map is fitted on. They depend on the row count and the seed alone."""
+    return np.sort(np.random.default_rng(settings.seed).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
+
+
+def fit_feature_map(sample: NDArray[np.number], settings: Clustering) -> FeatureMap:
+    cosine = settings.metric == "cosine"
+    rows = FeatureMap(cosine)._shift(sample)
+    center = np.median(rows[:: len(rows) // _MEDIAN_ROWS + 1], axis=0)
+    centered = np.subtract(rows, center, dtype=np.float64)
+    scales = None if cosine else column_scales(rows, settings.scale)
+    if scales is None and settings.sigma is None and settings.gamma is None:
+        spread = float(np.median(np.abs(centered[:: len(rows) // _MEDIAN_ROWS + 1]).max(axis=1)))
+        if spread and not _SAFE_SPREADS[0] < spread < _SAFE_SPREADS[1]:
+            scales = np.full(len(center), spread)
+    axes = None
+    if settings.project != "none":
+        width = None if settings.project == "auto" else settings.project
+        axes = principal_axes(centered if scales is None else centered / scales, width)
+    if rows.dtype == np.float32 and scales is None and axes is None:
+        return FeatureMap()  # Distances come from differences, so centring alone would gain nothing.
+    exact_in_float32 = rows.dtype == np.float32 or rows.dtype.itemsize <= 2
+    return FeatureMap(cosine, center.astype(np.float32) if exact_in_float32 else center, scales, axes)

@@ -1,0 +1,163 @@
+"""From neighbour lists, or from a user's own matrix, to a graph."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.compiled import FloatRows, IntRows, Longs, OutFloats, OutIntRows, OutInts, OutLongs, kernel
+from osdsc.errors import InputError
+from osdsc.graph import Graph
+from osdsc.neighbors import Neighbors
+from osdsc.settings import Clustering
+from osdsc.threads import in_blocks
+
+_BLOCK = 2**13
+_FLOOR = 1e-6  # No edge vanishes, so that an outlier still follows its neighbours.
+
+
+def row_scales(distances: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Each row's own length scale, from its squared neighbour distances: the reach of its list."""
+    return np.sqrt(np.clip(distances[:, -1], 1e-30, 1e37))
+
+
+def typical_scale(scales: NDArray[np.float32]) -> float:
+    """One length for the whole data set. A sample of the rows' scales will do."""
+    return float(np.median(scales[:: len(scales) // 2**14 + 1]))
+
+
+def edge_weights(
+    distances: NDArray[np.float32],
+    scales: NDArray[np.float32],
+    other_scales: NDArray[np.float32],
+    typical: float,
+    settings: Clustering,
+) -> NDArray[np.float32]:
+    """The kernel, elementwise, from squared distances. It is the same from either end."""
+    sigma = settings.sigma or typical
+    with np.errstate(over="ignore"):
+        match settings.kernel:
+            case "local":
+                weights = np.exp(-distances / (scales * other_scales))
+            case "gaussian":
+                weights = np.exp(-distances * (settings.gamma or 0.5 / sigma**2))
+            case "laplacian":
+                weights = np.exp(-np.sqrt(distances) * (settings.gamma or 1 / sigma))
+            case "cosine":
+                weights = 1 - distances / 2
+            case "connectivity":
+                weights = np.ones_like(distances)
+    return np.maximum(weights, np.float32(_FLOOR))
+
+
+def count_factors(counts: NDArray[np.float64], other_counts: NDArray[np.float64]) -> NDArray[np.float32]:
+    """What duplicates multiply a weight by. Among equally repeated rows, volume then follows the row count."""
+    return np.sqrt(counts * other_counts).astype(np.float32)
+
+
+def check_kernel(weights: NDArray[np.float32], typical: float, settings: Clustering) -> None:
+    """Refuse a given width that leaves most rows without an edge. A sample of the weights will do."""
+    if (settings.gamma or settings.sigma) and np.median(weights[:: len(weights) // 2**14 + 1, 0]) <= _FLOOR:
+        given = f"gamma={settings.gamma:g}" if settings.gamma else f"sigma={settings.sigma:g}"
+        raise InputError(
+            f"{given} makes almost every affinity zero, since neighbours are about {typical:.3g} apart; "
+            "leave it unset to take the width from the data"
+        )
+
+
+def build_graph(neighbors: Neighbors, counts: NDArray[np.float64], settings: Clustering) -> Graph:
+    """The symmetric affinity graph of full neighbour lists, whose node i stands for `counts[i]` equal rows."""
+    ids, distances = np.ascontiguousarray(neighbors.ids), neighbors.distances
+    n, scales, repeated = len(ids), row_scales(distances), counts.max() > 1
+    typical = typical_scale(scales)
+    weights, one_way = np.empty(ids.shape, np.float32), np.empty(ids.shape, np.int32)
+
+    def weigh(start: int, stop: int) -> None:
+        rows, others = slice(start, stop), ids[start:stop]
+        weights[rows] = edge_weights(distances[rows], scales[rows, None], scales.take(others), typical, settings)
+        if repeated:
+            weights[rows] *= count_factors(counts[rows, None], counts.take(others))
+        _mark_one_way(ids, start, stop, one_way)
+
+    in_blocks(weigh, n, _BLOCK)
+    check_kernel(weights, typical, settings)
+    if settings.symmetrize == "mutual":
+        return _mutual_graph(ids, weights, one_way, counts)
+    ends = np.full(n, ids.shape[1], np.int64)
+    _count_incoming(ids, one_way, ends)
+    indptr = np.concatenate([[0], np.cumsum(ends)])
+    graph = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32), np.empty(0), counts)
+    in_blocks(lambda start, stop: _fill_union(ids, weights, one_way, start, stop, *graph.edges), n, _BLOCK)
+    return _with_volumes(graph)
+
+
+def _mutual_graph(
+    ids: NDArray[np.int32], weights: NDArray[np.float32], one_way: NDArray[np.int32], counts: NDArray[np.float64]
+) -> Graph:
+    kept = one_way == 0
+    indptr = np.concatenate([[0], np.cumsum(kept.sum(axis=1))])
+    return _with_volumes(Graph(indptr, ids[kept], weights[kept], np.empty(0), counts))
+
+
+def _with_volumes(graph: Graph) -> Graph:
+    graph = graph._replace(volumes=graph.sizes)
+    return graph._replace(volumes=graph.degrees())
+
+
+def from_matrix(affinity: Any) -> Graph:
+    """A user's square matrix, dense or sparse. Each pair takes the larger of its two weights; the diagonal is unused."""
+    from scipy import sparse
+
+    if len(affinity.shape) != 2 or affinity.shape[0] != affinity.shape[1]:
+        raise InputError(f"an affinity matrix must be square, not of shape {affinity.shape}")
+    matrix = sparse.csr_array(affinity, dtype=np.float64)
+    if not np.isfinite(matrix.data).all():
+        raise InputError("affinities must be finite, but the matrix holds NaN or infinity")
+    if (matrix.data < 0).any():
+        raise InputError(f"affinities must be non-negative, but the smallest is {matrix.data.min():g}")
+    matrix = sparse.triu(matrix.maximum(matrix.T), 1, format="csr")
+    matrix = (matrix + matrix.T).tocsr()
+    matrix.eliminate_zeros()
+    weights = np.maximum(matrix.data / matrix.data.max(initial=0), 1e-30).astype(np.float32)
+    indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+    return _with_volumes(Graph(indptr, indices, weights, np.empty(0), np.ones(matrix.shape[0])))
+
+
+@kernel
+def _mark_one_way(ids: IntRows, start: int, stop: int, one_way: OutIntRows) -> None:
+    for node in range(start, stop):
+        for place in range(ids.shape[1]):
+            other, listed = np.uint32(ids[node, place]), 0
+            for back in range(ids.shape[1]):
+                listed |= ids[other, back] == node
+            one_way[node, place] = 1 - listed
+
+
+@kernel
+def _count_incoming(ids: IntRows, one_way: OutIntRows, ends: OutLongs) -> None:
+    """Give each one-way edge its place in the other end's row, so that rows can then be filled in parallel."""
+    for node in range(len(ids)):
+        for place in range(ids.shape[1]):
+            other, needed = np.uint32(ids[node, place]), one_way[node, place]
+            one_way[node, place] = needed * ends[other]
+            ends[other] += needed
+
+
+@kernel
+def _fill_union(
+    ids: IntRows,
+    weights: FloatRows,
+    places: IntRows,
+    start: int,
+    stop: int,
+    indptr: Longs,
+    indices: OutInts,
+    edge_weights: OutFloats,
+) -> None:
+    for node in range(start, stop):
+        for place in range(ids.shape[1]):
+            other, edge = ids[node, place], indptr[node] + place
+            indices[edge], edge_weights[edge] = other, weights[node, place]
+            if places[node, place]:
+                edge = indptr[other] + places[node, place]
+                indices[edge], edge_weights[edge] = node, weights[node, place]

@@ -1,0 +1,119 @@
+"""Connected components, and weak edges that join them by real distance.
+
+Without those edges, geometry is lost whenever there are more components than clusters.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.compiled import Ints, Longs, OutInts, kernel
+from osdsc.graph import Graph
+from osdsc.graph.coarsen import from_edges
+from osdsc.neighbors import exact
+from osdsc.neighbors.search import find_neighbors
+from osdsc.settings import Clustering
+
+Locate = Callable[[NDArray[np.int64]], NDArray[np.float32]]
+"""Gives the mapped features of a row in each of some nodes, whose numbers ascend."""
+
+_SAMPLE_RANGE = (1024, 8192)
+_STRENGTH = 0.02
+_WEAKEST = 1e-7
+
+
+def find_components(graph: Graph) -> NDArray[np.int32]:
+    """Each node's component, counted from 0."""
+    components = np.arange(graph.n_nodes, dtype=np.int32)
+    _unite(graph.indptr, graph.indices, components)
+    return components
+
+
+def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate, rng: np.random.Generator) -> Graph:
+    """Link each component to its nearest, round by round, until one is left. The longer a link, the weaker."""
+    nodes = _sample_nodes(components, rng)
+    points = np.ascontiguousarray(locate(nodes), np.float32)
+    sources, targets, distances, spacing = _spanning_links(points, components[nodes])
+    unit = graph.volumes.sum() / graph.sizes.sum()
+    reference = max(float(np.median(distances)) if len(distances) > 8 else 0, spacing, 1e-30)
+    weights = (unit * _STRENGTH * np.clip(reference / np.maximum(distances, 1e-30), _WEAKEST, 1)).astype(np.float32)
+    sources, targets = nodes[np.r_[sources, targets]].astype(np.int32), nodes[np.r_[targets, sources]].astype(np.int32)
+    links = from_edges(sources, targets, np.r_[weights, weights], graph.volumes, graph.sizes)
+    places = graph.indptr[links.sources() + 1]
+    return Graph(
+        graph.indptr + links.indptr,
+        np.insert(graph.indices, places, links.indices),
+        np.insert(graph.weights, places, links.weights),
+        graph.volumes + links.degrees(),
+        graph.sizes,
+    )
+
+
+def _sample_nodes(components: NDArray[np.int32], rng: np.random.Generator) -> NDArray[np.int64]:
+    """One node of every component, and a uniform sample to trace the outlines of the large ones."""
+    n = len(components)
+    one_each = np.empty(components.max() + 1, np.int64)
+    one_each[components] = np.arange(n)
+    count = int(np.clip(8 * len(one_each), *_SAMPLE_RANGE))
+    return np.union1d(one_each, rng.choice(n, min(count, n), replace=False))
+
+
+def _spanning_links(
+    points: NDArray[np.float32], components: NDArray[np.int32]
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32], float]:
+    """Boruvka's method. Returns both ends and the squared length of each link, and the points' squared spacing."""
+    order, (ids, distances), _ = find_neighbors(points, Clustering(n_neighbors=8))
+    spacing = float(np.median(distances[:, 0]))
+    sources, targets, distances = np.repeat(order, ids.shape[1]), order[ids].ravel(), distances.ravel()
+    links = []
+    while components.max() > 0:
+        crossing = components[sources] != components[targets]
+        sources, targets, distances = sources[crossing], targets[crossing], distances[crossing]
+        if not len(sources):
+            sources, targets, distances = _nearest_outside(points, components)
+        by_length = np.argsort(distances, kind="stable")
+        shortest = by_length[np.unique(components[sources[by_length]], return_index=True)[1]]
+        links.append((sources[shortest], targets[shortest], distances[shortest]))
+        ends, ones = (components[sources[shortest]], components[targets[shortest]]), np.ones(components.max() + 1)
+        merged = from_edges(np.r_[ends], np.r_[ends[::-1]], np.ones(2 * len(shortest), np.float32), ones, ones)
+        components = find_components(merged)[components]
+    sources, targets, distances = (np.concatenate(column) for column in zip(*links, strict=True))
+    once = np.unique(np.sort([sources, targets], axis=0), axis=1, return_index=True)[1]
+    return sources[once], targets[once], distances[once], spacing
+
+
+def _nearest_outside(
+    points: NDArray[np.float32], components: NDArray[np.int32]
+) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]]:
+    """Links that include each component's shortest: any two components differ in some bit of their numbers."""
+    found = []
+    for bit in range(int(components.max()).bit_length()):
+        sides = [np.flatnonzero((components >> bit & 1) == side).astype(np.int32) for side in (0, 1)]
+        for here, there in (sides, sides[::-1]):
+            ids, distances = exact.nearest(points[there], points[here], 1)
+            found.append((here, there[ids[:, 0]], distances[:, 0]))
+    sources, targets, distances = (np.concatenate(column) for column in zip(*found, strict=True))
+    return sources, targets, distances
+
+
+@kernel
+def _unite(indptr: Longs, indices: Ints, roots: OutInts) -> None:
+    """Union-find in which the lower node is always the root; then number the roots."""
+    for node in range(len(roots)):
+        own = node
+        for edge in range(indptr[node], indptr[node + 1]):
+            other = np.int64(indices[np.uint64(edge)])
+            if other < node and roots[np.uint64(other)] != own:
+                while roots[other] != other:
+                    roots[other] = roots[roots[other]]
+                    other = roots[other]
+                roots[max(own, other)] = min(own, other)
+                own = min(own, other)
+    count = 0
+    for node in range(len(roots)):
+        if roots[node] == node:
+            roots[node] = count
+            count += 1
+        else:
+            roots[node] = roots[roots[node]]

@@ -12,12 +12,12 @@ from pydantic import Field, PositiveInt, model_validator
 from osdsc.data.spec import DataSpec
 from osdsc.errors import InputError
 from osdsc.settings import Clustering, Section
-from osdsc.trial import Output, Trial
+from osdsc.trial import Output, Trial, absolute
 from osdsc_cli.emr.settings import Emr
+from osdsc_cli.targets import IN_PROCESS
 from osdsc_cli.yaml_tree import Node, entries_of, locate, node_at, read_yaml, section_of, validate, with_value
 
 MAX_TRIALS = 10_000
-IN_PROCESS = "none"
 EMR = "emr"
 
 _PLAN_KEYS = ("name", "sweep", "trials", "repeats")
@@ -162,15 +162,13 @@ def _value_at(config: Config, key: str) -> Any:
 def _repeats(config: Config, tree: Node) -> Iterator[Trial]:
     """The trials of one combination, with paths made absolute from wherever each was written."""
 
-    def absolute(address: str | None, *path: str) -> str | None:
-        if not address or "://" in address:
-            return address
-        return str((node_at(tree, path).folder / Path(address).expanduser()).resolve()) + "/" * address.endswith("/")
+    def folder(*path: str) -> Path:
+        return node_at(tree, path).folder
 
-    truth = config.data.relative_to(node_at(tree, ["data", "truth"]).folder.resolve()).truth
-    data = config.data.model_copy(update={"path": absolute(config.data.path, "data", "path"), "truth": truth})
-    output = Output(**{name: absolute(address, "output", name) for name, address in config.output})
-    model = absolute(config.model, "model")
+    truth = config.data.relative_to(folder("data", "truth").resolve()).truth
+    data = config.data.model_copy(update={"path": absolute(config.data.path, folder("data", "path")), "truth": truth})
+    output = Output(**{name: absolute(address, folder("output", name)) for name, address in config.output})
+    model = absolute(config.model, folder("model"))
     for repeat in range(config.repeats):
         clustering = config.clustering.model_copy(update={"seed": config.clustering.seed + repeat})
         # Repeats differ only by their seeds, so the first one stands for them all in the report.

@@ -11,8 +11,9 @@ import fcntl
 import itertools
 import json
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -29,6 +30,7 @@ from osdsc_cli.tables import Row, result_row, summary_rows, to_csv
 
 FORMAT = 1
 RECORD, RESULTS, SUMMARY, REPORT, TRIALS = "run.json", "results.csv", "summary.csv", "report.html", "trials"
+OWN_NAMES = (RECORD, RESULTS, SUMMARY, REPORT, TRIALS)
 LABELS = "labels.parquet"
 
 
@@ -43,8 +45,9 @@ class RunRecord(Section):
     def of(cls, experiment: Experiment) -> Self:
         """Opens each input, and so refuses a missing or unreadable one before any work."""
         inputs = {}
-        for data in dict.fromkeys(planned.trial.data for planned in experiment.trials):
-            source = open_source(data)
+        for trial in {(each.trial.data, each.trial.output): each.trial for each in experiment.trials}.values():
+            source = open_source(trial.data)
+            trial.check_outputs(source)
             inputs[" and ".join(filter(None, (source.name, source.truth_file)))] = source.fingerprint()
         for model in {planned.trial.model for planned in experiment.trials if planned.trial.model}:
             if not (file := storage.stat(model)):
@@ -115,7 +118,7 @@ class RunFolder:
             return folder
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file, and a run needs a folder")
-        if taken := [name for name in (RESULTS, SUMMARY, REPORT, TRIALS) if (path / name).exists()]:
+        if taken := [name for name in OWN_NAMES if (path / name).exists()]:
             raise InputError(f"{path} is not a run folder, and a run would replace its {taken[0]}")
         storage.write_bytes(str(path / RECORD), record.model_dump_json(indent=1).encode())
         return cls(path, record)
@@ -129,6 +132,14 @@ class RunFolder:
             except BlockingIOError:
                 raise InputError(f"another osdsc is running in {self.path}") from None
             yield
+
+    def discard(self) -> None:
+        """Remove a run that turned out to be impossible, and nothing else that is in its folder."""
+        shutil.rmtree(self.path / TRIALS, ignore_errors=True)
+        for name in (RESULTS, SUMMARY, RECORD):
+            (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
 
     def trial_folder(self, planned: PlannedTrial) -> Path:
         return self.path.absolute() / TRIALS / planned.id

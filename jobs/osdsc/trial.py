@@ -1,13 +1,17 @@
 """A trial goes in and a result comes out, both as JSON. In one process, on Spark and on EMR alike."""
 
+import os
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable
-from typing import Literal, Protocol, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from osdsc.data.spec import DataSpec
+from osdsc.data import DataSpec, Source
+from osdsc.data.labels import check_labels_output, check_output
 from osdsc.errors import InputError, OsdscError
 from osdsc.machine import MemoryMeter, hardware, versions
 from osdsc.portrait import Portrait
@@ -15,9 +19,19 @@ from osdsc.scores import Scores
 from osdsc.settings import Clustering, Section
 from osdsc.stopwatch import Stage, Stopwatch
 
+if TYPE_CHECKING:
+    from osdsc.fit import Fit
+
 # What a trial is busy with: a timed stage, or the work after it.
 Step = Stage | Literal["save", "score", "portrait"]
 OnStep = Callable[[Step], None]
+
+
+def absolute(address: str | None, folder: Path = Path()) -> str | None:
+    """Where a path that starts at `folder` leads. A closing slash, which marks a folder, is kept."""
+    if not address or "://" in address:
+        return address
+    return os.path.normpath(folder.resolve() / Path(address).expanduser()) + "/" * address.endswith("/")
 
 
 class Output(Section):
@@ -47,6 +61,26 @@ class Trial(Section):
     def task(self) -> Literal["fit", "predict", "score"]:
         return "score" if self.labels else "predict" if self.model else "fit"
 
+    def with_absolute_paths(self) -> Self:
+        """The same trial, for processes that start in another folder."""
+        output = Output(**{name: absolute(address) for name, address in self.output})
+        files = {"output": output, "model": absolute(self.model), "labels": absolute(self.labels)}
+        return self.model_copy(update={"data": self.data.relative_to(Path()), **files})
+
+    def check_outputs(self, source: Source, *others: str) -> None:
+        """Refuse, before any work, an output that cannot be written or would replace an input or another output."""
+        if self.output.model and self.data.graph:
+            raise InputError("a model labels new rows by their features, and a graph has none: leave out the model")
+        if self.output.embedding and (self.clustering.method == "kmeans" or self.clustering.solver == "none"):
+            raise InputError("there is no embedding to save under method: kmeans or solver: none")
+        outputs = [*(address for _, address in self.output if address), *others]
+        for address in outputs:
+            (check_labels_output if address == self.output.labels else check_output)(address, source)
+        files = [*outputs, *filter(None, [self.model])]
+        for address, count in Counter(map(os.path.realpath, files)).items():
+            if count > 1:
+                raise InputError(f"{address} is named twice: the model and each output need a file of their own")
+
 
 class Findings(BaseModel):
     """What an engine learnt while labelling the rows."""
@@ -64,6 +98,11 @@ class Findings(BaseModel):
     k_evidence: list[tuple[int, float]] = []  # Under n_clusters: auto, each k considered and its score.
     notes: list[str] = []  # What was done to the data.
     doubts: list[str] = []  # Why the answer may be poor.
+
+    def with_fit(self, fit: "Fit") -> Self:
+        learnt = {name: getattr(fit, name) for name in ("recall", "n_components", "residual", "k_evidence")}
+        told = {"notes": self.notes + fit.notes, "doubts": self.doubts + fit.doubts}
+        return self.model_validate(dict(self) | learnt | told | {"eigenvalues": fit.eigenvalues.tolist()})
 
 
 class TrialResult(Findings):

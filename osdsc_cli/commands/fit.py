@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from osdsc.data.spec import DataSpec
+from osdsc.errors import InputError
+from osdsc.settings import Clustering
+from osdsc.trial import Output, Trial
+from osdsc_cli.commands import options
+from osdsc_cli.summary import print_result
+from osdsc_cli.targets import run_once
+from osdsc_cli.yaml_tree import Node, validate
+
+
+@click.command()
+@click.argument("path", metavar="INPUT")
+@click.option("-k", "n_clusters", metavar="N|auto", help="Number of clusters.  [default: auto]")
+@options.labels_option
+@click.option("--graph", is_flag=True, help=DataSpec.model_fields["graph"].description)
+@click.option("--seed", metavar="N", help=Clustering.model_fields["seed"].description)
+@options.preset_option
+@options.set_option("Any clustering setting, such as n_neighbors=15. May be repeated.")
+@click.option("--model", metavar="FILE", help="Save a model, for osdsc predict.")
+@click.option("--embedding", metavar="FILE", help="Save the embedding and its eigenvalues, as .npz.")
+@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML report.")
+@options.master_option
+@options.data_options
+def fit(
+    path: str,
+    n_clusters: str | None,
+    labels: str,
+    seed: str | None,
+    preset: str | None,
+    settings: dict[str, Node],
+    model: str | None,
+    embedding: str | None,
+    report: Path | None,
+    master: str | None,
+    **data: Any,
+) -> None:
+    """Cluster the rows of INPUT: a file, folder or glob, local or s3://.
+
+    Clusters are numbered from 0, largest first. A row that cannot be clustered gets -1.
+
+    \b
+      osdsc fit vectors.npy -k 10 -o labels.npy
+      osdsc fit penguins.csv -k auto --truth species --exclude year -o labels.csv --report report.html
+    """
+    for key, option, text in ("n_clusters", "-k", n_clusters), ("seed", "--seed", seed), ("preset", "--preset", preset):
+        if text is not None and key in settings:
+            raise InputError(f"{option} and --set {key} are the same setting: give one")
+        if text is not None:
+            settings[key] = Node(text, option)
+    trial = Trial(
+        data=options.data_spec(path, data),
+        clustering=validate(Clustering, Node(settings, "")),
+        output=Output(labels=labels, model=model, embedding=embedding),
+        precise_scores=False,
+        portrait=report is not None,
+    )
+    result = run_once(trial, master, report)
+    print_result(result, trial.output, report)

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from osdsc.trial import Output, Trial
+from osdsc_cli.commands import options
+from osdsc_cli.summary import print_result
+from osdsc_cli.targets import run_once
+
+
+@click.command()
+@click.argument("model")
+@click.argument("path", metavar="INPUT")
+@options.labels_option
+@options.master_option
+@options.data_options
+def predict(model: str, path: str, labels: str, master: str | None, **data: Any) -> None:
+    """Label the rows of INPUT with a MODEL that `osdsc fit --model` saved.
+
+    A row's label does not depend on the other rows.
+
+    \b
+      osdsc predict model.npz new.csv --id customer -o labels.csv
+    """
+    trial = Trial(data=options.data_spec(path, data), model=model, output=Output(labels=labels), precise_scores=False)
+    print_result(run_once(trial, master), trial.output)

@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import click
+
+from osdsc.errors import InputError
+from osdsc_cli.commands import options
+from osdsc_cli.experiment import EMR, load_experiment
+from osdsc_cli.local_run import print_plan, run_locally
+from osdsc_cli.yaml_tree import Node
+
+
+@click.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@options.master_option
+@options.preset_option
+@options.set_option("Any key of the config, such as clustering.seed=1. May be repeated.")
+@click.option("--out", metavar="DIR", type=click.Path(path_type=Path), help="[default: runs/<name>-<time>]")
+@options.json_option
+@click.option("--dry-run", is_flag=True, help="Check everything and print the plan, but change nothing.")
+@click.option("--detach", is_flag=True, help="EMR: return once the run has started.")
+@click.option("--cluster", "cluster_id", metavar="ID", help="EMR: use a cluster from `osdsc cluster up`.")
+@click.option("--run-id", metavar="ID", help="Name the run, so that the same command again carries on with it.")
+@click.pass_context
+def run(
+    context: click.Context,
+    config: Path,
+    master: str | None,
+    preset: str | None,
+    settings: dict[str, Node],
+    out: Path | None,
+    as_json: bool,
+    dry_run: bool,
+    detach: bool,
+    cluster_id: str | None,
+    run_id: str | None,
+) -> None:
+    """Run the trials of CONFIG, and write results.csv and report.html.
+
+    They run on Spark with --master, else on EMR if the config has an emr section, else on this machine without Java.
+    Running again into the same folder does only the trials that are missing or failed.
+
+    \b
+      osdsc run sweep.yaml --out runs/sweep
+      osdsc run sweep.yaml --master 'local[4]' --preset thesis --set repeats=1
+    """
+    if preset:
+        settings = {"clustering.preset": Node(preset, "--preset")} | settings
+    experiment = load_experiment(config, settings, master)
+    if experiment.target == EMR:
+        from osdsc_cli.emr.commands import run_on_emr
+
+        context.exit(
+            run_on_emr(
+                experiment, out=out, dry_run=dry_run, detach=detach, cluster_id=cluster_id, run_id=run_id, as_json=as_json
+            )
+        )
+    if detach or cluster_id:
+        raise InputError(f"{'--detach' if detach else '--cluster'} is for EMR: it needs an emr section and no --master")
+    if dry_run:
+        print_plan(experiment, as_json)
+    else:
+        context.exit(run_locally(experiment, out, run_id, as_json))

@@ -76,7 +76,8 @@ def _score(scores: Scores, name: str) -> str:
 
 def print_scores(scores: Scores) -> None:
     rows = [
-        (title, _score(scores, name) or f"undefined: {scores.reasons.get(name)}") for name, title in SCORE_TITLES.items()
+        (title, _score(scores, name) or f"undefined: {scores.reasons.get(name)}")
+        for name, title in SCORE_TITLES.items()
     ]
     if scores.unclustered:
         rows.append(("left out", f"{scores.unclustered:,} labelled -1"))
@@ -94,7 +95,9 @@ def finish_run(folder: "RunFolder", as_json: bool, extra: dict[str, Any] | None 
     if as_json:
         status = "failed" if folder.pending() else "ok"
         files = {"folder": str(folder.path), "results": str(folder.path / RESULTS), "report": str(report)}
-        print_json({"name": folder.experiment.name, "status": status, **files, **(extra or {}), "trials": folder.rows()})
+        print_json(
+            {"name": folder.experiment.name, "status": status, **files, **(extra or {}), "trials": folder.rows()}
+        )
     else:
         if len(trials) == 1 and not folder.pending():
             result = ended[0][1]

@@ -51,7 +51,13 @@ def run(
 
         context.exit(
             run_on_emr(
-                experiment, out=out, dry_run=dry_run, detach=detach, cluster_id=cluster_id, run_id=run_id, as_json=as_json
+                experiment,
+                out=out,
+                dry_run=dry_run,
+                detach=detach,
+                cluster_id=cluster_id,
+                run_id=run_id,
+                as_json=as_json,
             )
         )
     if detach or cluster_id:

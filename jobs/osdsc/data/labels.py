@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -13,8 +14,8 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from osdsc.data import storage
-from osdsc.data.reader import reading
-from osdsc.data.table import Table
+from osdsc.data.classes import CLUSTER, ROW, ClassFile
+from osdsc.data.table import UNKNOWN, Table
 from osdsc.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
     from osdsc.data.source import Source
 
-ROW, CLUSTER = "row", "cluster"
+PART = re.compile(r"\.?labels-\d{12}\.parquet(\..*\.tmp)?")
 COMPLETE = "_SUCCESS"
 SUFFIXES = (".npy", ".csv", ".parquet")
 
@@ -139,7 +140,7 @@ def _write_csv_rows(stream: IO[bytes], frame: pa.Table) -> None:
 
 def _check_folder(folder: str) -> list[storage.File]:
     files = storage.walk(folder)
-    if any(not Path(file.uri).name.startswith(("labels-", ".labels-")) for file in files):
+    if any(not PART.fullmatch(Path(file.uri).name) for file in files):
         raise InputError(f"{folder} already holds results or other files: write to a new folder")
     return files
 
@@ -161,8 +162,12 @@ def finish_parts(folder: str) -> None:
 
 def read_labels(uri: str, table: Table, n_rows: int | None = None) -> np.ndarray:
     """The label of each row of the table, joined by id when both have one. For a piece, give the source's `n_rows`."""
-    from osdsc.data.classes import check_length, classes_for
-
-    with reading(uri):
-        check_length(uri, n_rows or len(table), is_subset=False)
-        return classes_for(table, uri)
+    labels = ClassFile(uri, n_rows or len(table)).classes_for(table)
+    if labels.dtype.kind != "U":
+        return labels.astype(np.int64)
+    found, codes = np.unique(labels, return_inverse=True)
+    if UNKNOWN in found:
+        raise InputError(f"{uri} has no label for {table.row_names(np.flatnonzero(labels == UNKNOWN)[:1])[0]}")
+    if words := [str(label) for label in found if not label.removeprefix("-").isdecimal()]:
+        raise InputError(f"{uri}: labels are whole numbers, and {words[0]!r} is not")
+    return found.astype(np.int64)[codes]

@@ -18,11 +18,17 @@ def available_memory() -> int:
     return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
+def require_bytes(needed: float, what: str, remedy: str) -> None:
+    if needed > _ALWAYS_FITS and needed > (free := available_memory()):
+        raise InputError(
+            f"{what} would need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free: {remedy}"
+        )
+
+
 def require_memory(n_rows: int, n_features: int, row_bytes: float) -> None:
     # The search works on a float32 copy, which projection keeps narrow.
-    needed = n_rows * (row_bytes + min(4 * n_features, row_bytes, 512) + GRAPH_BYTES_PER_ROW)
-    if needed > _ALWAYS_FITS and needed > (available := available_memory()):
-        raise InputError(
-            f"about {n_rows:,} rows of {n_features:,} features need {needed / 1e9:,.1f} GB of memory, and "
-            f"{available / 1e9:,.1f} GB is free: run on Spark with --master, or take a subset with --rows"
-        )
+    require_bytes(
+        n_rows * (row_bytes + min(4 * n_features, 512) + GRAPH_BYTES_PER_ROW),
+        f"about {n_rows:,} rows of {n_features:,} features",
+        "run on Spark with --master, or take a subset with --rows",
+    )

@@ -1,15 +1,22 @@
 """What a format provides: cutting a file into spans, and reading one."""
 
+from __future__ import annotations
+
+import csv
+import lzma
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from zipfile import BadZipFile
 
 from osdsc.data.storage import File, explained
 from osdsc.data.table import Table, concatenate
 from osdsc.errors import InputError
+
+if TYPE_CHECKING:
+    from osdsc.data.columns import Selection
 
 WHOLE = 1 << 62
 
@@ -24,7 +31,7 @@ def reading(uri: str) -> Iterator[None]:
         raise
     except UnicodeError as error:
         raise InputError(f"cannot read {uri} as text ({error}): give its --encoding, such as cp1252") from error
-    except (ValueError, EOFError, BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, BadZipFile, csv.Error, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"cannot read {uri}: {str(error).strip().partition(chr(10))[0][:300]}") from error
 
 
@@ -50,6 +57,20 @@ class Reader(ABC):
     notes: tuple[str, ...] = ()
     has_truth_column = False
     is_sparse = False
+
+    def adopt(self, selection: Selection) -> None:
+        """Take the features and notes of a table's chosen columns."""
+        self.n_features, self.feature_names, self.notes = selection.width, selection.feature_names, selection.notes
+        self.has_truth_column, self.is_sparse = selection.truth is not None, selection.is_sparse
+        self.row_bytes = selection.width * selection.dtype().itemsize
+
+    def stands_for(self, files: list[File]) -> list[File]:
+        """The files to ask this reader about."""
+        return files
+
+    def without_features(self) -> Reader:
+        """A reader for when only ids, truth and kept columns are wanted, if skipping the rest saves work."""
+        return self
 
     @abstractmethod
     def spans(self, file: File, span_bytes: int) -> list[Span]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from osdsc.data import names, storage
-from osdsc.data.formats import open_reader
+from osdsc.data.classes import ClassFile
+from osdsc.data.formats import data_files, open_reader
 from osdsc.data.memory import require_memory
 from osdsc.data.reader import Reader, Span, reading
 from osdsc.data.spec import DataSpec
@@ -34,26 +35,27 @@ class Piece:
     span: Span
     start: int
     stop: int
-    truth_file: str | None = None
+    truth_file: ClassFile | None = None
     fill: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def read(self) -> Table:
+    def read(self, features: bool = True) -> Table:
+        """Without `features`, the table's points are not to be used, and may have no columns."""
         with reading(self.span.uri):
-            table = self.reader.read(self.span).slice(0, len(self))
+            table = (self.reader if features else self.reader.without_features()).read(self.span).slice(0, len(self))
         if len(table) != len(self):
             raise InputError(f"{self.span.uri} changed while it was being read")
         table = replace(table, first_row=self.start, feature_names=self.reader.feature_names)
-        return _filled(_with_truth(table, self.truth_file), self.fill)
+        return _filled(_with_truth(table, self.truth_file), self.fill if features else None)
 
 
 class Source:
     """Opening one reads only the head of the input, and checks the options against it."""
 
     def __init__(self, spec: DataSpec, reader: Reader, files: list[File], fill: np.ndarray | None) -> None:
-        self.spec, self._reader, self._files, self._fill = spec, reader, files, fill
+        self.spec, self._reader, self._files, self._fill = spec, reader, reader.stands_for(files), fill
         self.name = spec.path or spec.dataset or "the generated data"
         self.n_features, self.feature_names = reader.n_features, reader.feature_names
         self.is_sparse, self.row_bytes, self.notes = reader.is_sparse, reader.row_bytes, reader.notes
@@ -88,9 +90,8 @@ class Source:
         with reading(self.name):
             table = self._reader.read_all(self._files, self.spec.rows)
         table = table.slice(0, self.spec.rows or len(table))
-        self._check_count(len(table))
         table = replace(table, feature_names=self.feature_names, notes=self.notes + table.notes)
-        table = _with_truth(table, self.truth_file)
+        table = _with_truth(table, self._class_file(len(table)))
         gaps = table.gaps()
         if self.spec.impute == "median" and gaps.unusable_rows:
             table = _filled(table, self._medians(lambda stride: [_every(stride, table)], len(table)))
@@ -112,7 +113,7 @@ class Source:
         if len(counts) < len(spans):
             counts = run(partial(_count, self._reader), spans)
         n_rows = min(sum(counts), self.spec.rows or sum(counts))
-        self._check_count(n_rows)
+        truth_file = self._class_file(n_rows)
         pieces = [
             Piece(self._reader, span, start, min(start + count, n_rows))
             for span, start, count in zip(spans, accumulate(counts, initial=0), counts, strict=False)
@@ -121,7 +122,7 @@ class Source:
         fill = None
         if self.spec.impute == "median":
             fill = self._medians(lambda stride: run(partial(_sample_piece, stride), pieces), n_rows)
-        return [replace(piece, truth_file=self.truth_file, fill=fill) for piece in pieces]
+        return [replace(piece, truth_file=truth_file, fill=fill) for piece in pieces]
 
     def review(self, gaps: Gaps) -> list[str]:
         """Notes on the rows that cannot be clustered. Too many of them is an error."""
@@ -140,14 +141,10 @@ class Source:
         worst = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
         return names.listed((f"{columns[column]} ({gaps.by_column[column]:,})" for column in worst), most=6)
 
-    def _check_count(self, n_rows: int) -> None:
+    def _class_file(self, n_rows: int) -> ClassFile | None:
         if not n_rows:
             raise InputError(f"{self.name} has no rows")
-        if self.truth_file:
-            from osdsc.data.classes import check_length
-
-            with reading(self.truth_file):
-                check_length(self.truth_file, n_rows, is_subset=n_rows == self.spec.rows)
+        return ClassFile(self.truth_file, n_rows, n_rows == self.spec.rows) if self.truth_file else None
 
     def _medians(self, sample: Callable[[int], list[np.ndarray]], n_rows: int) -> np.ndarray:
         """From evenly spaced rows, so that pieces and a whole read agree."""
@@ -166,16 +163,18 @@ def open_source(spec: DataSpec, fill: np.ndarray | None = None) -> Source:
         files = [file for file in storage.find(spec.path) if file.size]
         if not files:
             raise InputError(f"{spec.path} is empty")
+        files = data_files(files, spec)
         with reading(files[0].uri):
             reader = open_reader(files, spec)
     elif spec.generate:
         from osdsc.data.generators import GeneratedReader
 
+        names.refuse_options(spec, "generated data")
         reader, files = GeneratedReader(spec.generate), [File("generated", 1, 0)]
     else:
-        from osdsc.data.datasets import DatasetReader
+        from osdsc.data.datasets import open_dataset
 
-        reader, files = DatasetReader(spec), [File(str(spec.dataset), 1, 0)]
+        reader, files = open_dataset(spec), [File(str(spec.dataset), 1, 0)]
     if spec.truth and not reader.has_truth_column and not (storage.exists(spec.truth) or storage.walk(spec.truth)):
         raise InputError(f"--truth: {spec.truth!r} is neither a column nor a file")
     return Source(spec, reader, files, fill)
@@ -205,13 +204,8 @@ def _filled(table: Table, fill: np.ndarray | None) -> Table:
     return replace(table, points=points)
 
 
-def _with_truth(table: Table, truth_file: str | None) -> Table:
-    truth = table.truth
-    if truth_file is not None:
-        from osdsc.data.classes import classes_for
-
-        with reading(truth_file):
-            truth = classes_for(table, truth_file)
+def _with_truth(table: Table, truth_file: ClassFile | None) -> Table:
+    truth = table.truth if truth_file is None else truth_file.classes_for(table)
     if truth is not None and truth.dtype.kind == "U" and (unknown := truth == UNKNOWN).any():
         truth = np.ma.masked_array(truth, unknown)
     return replace(table, truth=truth)

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from osdsc.settings import Section
 
@@ -77,12 +85,23 @@ class DataSpec(Section):
 
     format: Format | None = Field(default=None, description="The file format, when its name does not tell.")
     delimiter: str | None = Field(
-        default=None, pattern=r"^(.|tab|space|\\t)$", description="What separates fields: a character, tab or space."
+        default=None,
+        pattern=r"^([\t -~]|tab|space|\\t)$",
+        description="What separates fields: a character, tab or space.",
     )
     decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
     header: bool | None = Field(default=None, description="Whether the table starts with column names.")
     skip_rows: NonNegativeInt | None = Field(default=None, description="Lines above the table, such as a title.")
     encoding: str = Field(default="utf-8", description="The encoding of a text file, such as cp1252 or utf-16.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a text encoding") from None
+        return encoding
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:

@@ -114,7 +114,7 @@ def concatenate(tables: list[Table]) -> Table:
     first = tables[0]
     if len(tables) == 1:
         return first
-    beside: dict[str, Any] = {}
+    beside: dict[str, Any] = {"notes": tuple(dict.fromkeys(note for table in tables for note in table.notes))}
     if first.truth is not None:
         beside["truth"] = np.concatenate([table.truth for table in tables if table.truth is not None])
     if first.ids is not None or first.kept is not None:

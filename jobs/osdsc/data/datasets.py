@@ -1,0 +1,69 @@
+"""Named data sets. Two come with scikit-learn; the others are fetched from OpenML once, then read from a cache."""
+
+import os
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from osdsc.data import names, storage
+from osdsc.data.held import HeldReader
+from osdsc.data.spec import DataSpec
+from osdsc.data.table import Table
+
+OPENML_IDS = {"mnist": 554, "fashion-mnist": 40996, "cifar10": 40927}
+CLASS = "class"
+
+
+def cache_file(dataset: str) -> Path:
+    root = os.environ.get("OSDSC_DATA") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "osdsc", "datasets")
+    return Path(root, f"{dataset}.v1.npz").expanduser()
+
+
+def open_dataset(spec: DataSpec) -> HeldReader:
+    names.refuse_options(spec, "a named data set", ("id", "keep_columns"))
+    points, classes, titles = _load(str(spec.dataset))
+    titles = titles or names.numbered(points.shape[1])
+    barred = {names.require(name, titles, "--exclude") for name in spec.exclude}
+    wanted = [names.require(name, titles, "--columns") for name in spec.columns] or range(len(titles))
+    places = [place for place in dict.fromkeys(wanted) if place not in barred]
+    table = Table(points, truth=classes, feature_names=tuple(titles[place] for place in places))
+    if spec.columns or spec.exclude:
+        notes = (f"Features: {names.listed(titles[place] for place in places)}.",)
+        table = replace(table, points=points[:, places], notes=notes)
+    return HeldReader(table, spec.truth is None or names.locate_truth(spec.truth, [CLASS]) is not None)
+
+
+def _load(dataset: str) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
+    if dataset in OPENML_IDS:
+        return *_cached(dataset), None
+    from sklearn.datasets import load_digits, load_iris
+
+    bunch = load_iris() if dataset == "iris" else load_digits()
+    titles = [name.removesuffix(" (cm)").replace(" ", "_") for name in bunch.feature_names]
+    return bunch.data, bunch.target_names[bunch.target], titles
+
+
+def _cached(dataset: str) -> tuple[np.ndarray, np.ndarray]:
+    path = cache_file(dataset)
+    if zipfile.is_zipfile(path):
+        with np.load(path) as stored:
+            return stored["points"], stored["classes"]
+    bunch = _download(dataset, path)
+    points, classes = bunch.data.astype(np.uint8), bunch.target.astype(int)
+    with storage.replacing(str(path)) as stream:
+        np.savez(stream, points=points, classes=classes)
+    return points, classes
+
+
+def _download(dataset: str, path: Path) -> Any:
+    from sklearn.datasets import fetch_openml
+
+    try:
+        return fetch_openml(data_id=OPENML_IDS[dataset], as_frame=False, parser="liac-arff", cache=False)
+    except (OSError, ValueError) as error:
+        raise storage.StorageError(
+            f"cannot download {dataset} from OpenML ({error}); try again, or copy {path} from another machine"
+        ) from error

@@ -127,8 +127,9 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A function that only kernels call."""
-    return numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    """A function that only kernels call. It cannot allocate, and its sums may be reordered so that they vectorise."""
+    plain = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "error_model": "numpy"}
+    return numba.njit(forceinline=True, fastmath={"reassoc", "contract"}, **plain)(function)
 
 
 def compile_all() -> int:

@@ -93,14 +93,34 @@ def add_squared_difference(_typing: Any, _total: Any, _left: Any, _right: Any) -
 
 
 @intrinsic
-def at_most(_typing: Any, _vector: Any, _limit: Any) -> Any:
-    """A bit for each lane that is no greater than its limit. NaN never is."""
+def splat(_typing: Any, _value: Any) -> Any:
+    return _lanes(types.float32), lambda _context, builder, _signature, values: _repeat(builder, values[0])
+
+
+@intrinsic
+def lower(_typing: Any, _new: Any, _held: Any) -> Any:
+    """Lane by lane, the new value if it is less than the one held. NaN never is."""
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<=", *values), ir.IntType(LANES))
+        return builder.select(builder.fcmp_ordered("<", *values), *values)
+
+    return _lanes(_lanes, _lanes), emit
+
+
+@intrinsic
+def not_above(_typing: Any, _vector: Any, _limit: Any) -> Any:
+    """A bit for each lane that is at most its limit, or is NaN."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("<=", *values), ir.IntType(LANES))
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(_lanes, _lanes), emit
+
+
+@intrinsic
+def count_bits(_typing: Any, _bits: Any) -> Any:
+    return types.int64(types.int64), lambda _context, builder, _signature, values: builder.ctpop(values[0])
 
 
 @intrinsic

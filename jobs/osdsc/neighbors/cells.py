@@ -13,9 +13,12 @@ from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.scan import PackedCells
 
 _FLAT_CENTERS = 768  # Up to this many centres, scanning them all beats another level.
-_TRAINING_ROWS_PER_CELL = 12
+_TRAINING_ROWS = 12  # For each cell.
 _TRAINING_ROUNDS = 2
 _TRAINING_PROBES = 2
+_CROWDED = 2.2
+_ROUTING_CELL = 64
+_ROUTING_ROUNDS = 5
 _MIN_ROUTING_PROBES = 3
 
 
@@ -27,21 +30,23 @@ def cell_size(dims: int) -> int:
 class CellIndex:
     """An index over (n, dims) float32 points. The same points and seed give the same answers."""
 
-    def __init__(self, points: NDArray[np.float32], seed: int, *, leaf: int | None = None) -> None:
+    def __init__(self, points: NDArray[np.float32], seed: int, *, routing: bool = False) -> None:
         self.points = points
-        self.n_cells = max(len(points) // (leaf or cell_size(points.shape[1])), 1)
+        self.n_cells = max(len(points) // (_ROUTING_CELL if routing else cell_size(points.shape[1])), 1)
         self._seed = seed
-        rng = np.random.default_rng(seed)
-        training = points[rng.choice(len(points), min(self.n_cells * _TRAINING_ROWS_PER_CELL, len(points)), False)]
+        # Centres are few, so an index over them can afford to train on them all.
+        count, rounds = (len(points), _ROUTING_ROUNDS) if routing else (self.n_cells * _TRAINING_ROWS, _TRAINING_ROUNDS)
+        training = points[np.random.default_rng(seed).choice(len(points), min(count, len(points)), replace=False)]
         self._place(training[: self.n_cells])
-        for _ in range(_TRAINING_ROUNDS):
+        for rounds_left in range(rounds, 0, -1):
             homes = self.route(training, 1, _TRAINING_PROBES)[:, 0]
             means, sizes = group_means(training, homes, self.n_cells, np.ones(len(training)))
-            self._place(np.where(sizes[:, None] > 0, means, self._centers))
+            centers = np.where(sizes[:, None] > 0, means, self._centers)
+            self._place(_split_crowded(centers, sizes, training, homes) if rounds_left > 1 else centers)
 
     def _place(self, centers: NDArray[np.float32]) -> None:
         self._centers = centers
-        self._router = CellIndex(centers, self._seed, leaf=64) if len(centers) > _FLAT_CENTERS else None
+        self._router = CellIndex(centers, self._seed, routing=True) if len(centers) > _FLAT_CENTERS else None
 
     def route(self, queries: NDArray[np.float32], probes: int, effort: int | None = None) -> NDArray[np.int32]:
         """Each query's nearest cells. They are numbered so that cells near in number tend to be near in space."""
@@ -84,3 +89,17 @@ class CellIndex:
             asking_first = group_by((order >= n_asking).astype(np.int32), 2).order
             order, ids = order[asking_first], np.where(ids < 0, -1, inverse(asking_first)[ids])
         return order, Neighbors(ids, distances)
+
+
+def _split_crowded(
+    centers: NDArray[np.float32], sizes: NDArray[np.float64], points: NDArray[np.float32], homes: NDArray[np.int32]
+) -> NDArray[np.float32]:
+    """Spend the emptiest cells on halving the fullest. In many dimensions, a centre near the mean draws a crowd."""
+    by_size = np.argsort(sizes, kind="stable")
+    full = by_size[::-1][: np.count_nonzero(sizes > _CROWDED * sizes.mean())]
+    member = np.empty(len(centers), np.int64)
+    member[homes] = np.arange(len(homes))
+    nudges = (points[member[full]] - centers[full]) / 8
+    centers[by_size[: len(full)]] = centers[full] + nudges
+    centers[full] -= nudges
+    return centers

@@ -1,7 +1,8 @@
 """The one distance kernel: each query's nearest points within the cells that it probes.
 
-Distances are sums of squared differences, not the usual GEMM expansion. Offsets therefore cost no precision, and a
-pair's distance is the same to the bit in any cell, thread or Spark task. Ties go to the lower position.
+Wide points are screened by dot products, at the speed of a GEMM, with a margin for rounding. Every distance that is
+kept is a sum of squared differences. Offsets therefore cost no precision, and a pair's distance is the same to the bit
+in any cell, thread or Spark task. Ties go to the lower position.
 """
 
 import numpy as np
@@ -25,10 +26,12 @@ from osdsc.neighbors import Neighbors
 from osdsc.simd import LANES
 from osdsc.threads import in_blocks
 
-_QUERIES_AT_ONCE = 4
+_NARROW = 8  # Up to this many dimensions, differences cost no more than screening would.
+_RUN = 48  # Tiles scored before the scores are looked at.
+_STRIDE = _RUN * LANES
 # A candidate is one int64, its distance's bits above its position, which sorts as the pair does. This is (inf, -1).
 _EMPTY = 0x7F800000_FFFFFFFF
-_BLOCK_WORK = 2**25
+_BLOCK_WORK = 2**27
 _BLOCK_QUERIES = 4096
 
 
@@ -37,9 +40,9 @@ class PackedCells:
 
     def __init__(self, points: NDArray[np.float32], cells: Groups) -> None:
         self.cells = cells
-        self.dims = points.shape[1]
+        self._points = points
         self._tile_starts = np.concatenate([[0], np.cumsum(-(-np.diff(cells.starts) // LANES))])
-        self._tiles = _aligned(int(self._tile_starts[-1]) * self.dims * LANES)
+        self._tiles = _aligned(int(self._tile_starts[-1]) * (points.shape[1] + 1) * LANES)
         in_blocks(
             lambda start, stop: _pack(points, *cells, self._tile_starts, start, stop, self._tiles),
             len(cells.starts) - 1,
@@ -60,26 +63,21 @@ class PackedCells:
         """
         found = Neighbors(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
         n_cells = len(self._tile_starts) - 1
+        index = (self._points, *self.cells, self._tiles, self._tile_starts)
 
         def scan_block(start: int, stop: int) -> None:
-            block = rows[start:stop]
+            block, wanted = queries.take(rows[start:stop], axis=0), probes.take(rows[start:stop], axis=0)
             own = np.full(len(block), -1, np.int32) if skipped is None else skipped[start:stop]
+            lengths = np.einsum("ij,ij->i", block, block) if block.shape[1] > _NARROW else np.empty(0, np.float32)
             best = np.full(len(block) * k, _EMPTY)
-            limits = np.full(len(block), np.inf, np.float32)
-            wanted = probes.take(block, axis=0)
             # Home cells go first: they set limits that most later candidates fail at once.
             for batch in (wanted[:, :1], wanted[:, 1:]):
                 if batch.size:
                     visits = group_by(batch.ravel() + 1, n_cells + 1)
-                    visitors, visitor_starts = visits.order // batch.shape[1], visits.starts[1:]
-                    _scan(
-                        self._tiles, self._tile_starts, self.cells.starts, queries, block, own,
-                        visitors, visitor_starts, best, limits,
-                    )  # fmt: skip
+                    _scan(*index, block, lengths, own, visits.order // batch.shape[1], visits.starts[1:], best)
             _unpack(best, found.ids[start:stop], found.distances[start:stop])
 
-        work_per_query = len(self._tiles) * probes.shape[1] // n_cells + 1
-        block_size = _BLOCK_QUERIES if n_cells > 1 else np.clip(_BLOCK_WORK // work_per_query, 64, _BLOCK_QUERIES)
+        block_size = _BLOCK_QUERIES if n_cells > 1 else np.clip(_BLOCK_WORK // len(self._tiles), 128, _BLOCK_QUERIES)
         in_blocks(scan_block, len(rows), int(block_size))
         return found
 
@@ -91,22 +89,86 @@ def _aligned(size: int) -> NDArray[np.float32]:
     return spare[start : start + size]
 
 
+@helper
+def _rounding(dims: int) -> np.float32:
+    """A bound on the error of a screened distance, as a share of the two squared lengths."""
+    return np.float32((dims + 8) * 1.2e-7 * (dims > _NARROW))
+
+
 @kernel
 def _pack(
     points: FloatRows, order: Ints, starts: Longs, tile_starts: Longs, first: int, last: int, tiles: OutFloats
 ) -> None:
+    """A tile is a line of starting scores, infinite for padding, and then a line for each dimension."""
     dims = points.shape[1]
+    factor, share = (np.float32(1), 0.0) if dims <= _NARROW else (np.float32(-2), 1.0 - _rounding(dims))
     for cell in range(first, last):
         for place in range((tile_starts[cell + 1] - tile_starts[cell]) * LANES):
-            position = starts[cell] + place
-            base = (tile_starts[cell] + place // LANES) * dims * LANES + place % LANES
-            if position < starts[cell + 1]:
-                row = order[position]
-                for dim in range(dims):
-                    tiles[np.uint64(base + dim * LANES)] = points[row, dim]
-            else:
-                for dim in range(dims):
-                    tiles[np.uint64(base + dim * LANES)] = np.nan
+            position, length = starts[cell] + place, 0.0
+            base = (tile_starts[cell] + place // LANES) * (dims + 1) * LANES + place % LANES
+            row = order[min(position, starts[cell + 1] - 1)]
+            for dim in range(dims):
+                tiles[np.uint64(base + (dim + 1) * LANES)] = factor * points[row, dim]
+                length += np.float64(points[row, dim]) ** 2
+            tiles[base] = share * length if position < starts[cell + 1] else np.inf
+
+
+@helper
+def _score(
+    tiles: Floats, first: int, last: int, queries: FloatRows, lengths: Floats, four: tuple[int, ...], scores: OutFloats
+) -> None:
+    """Four queries against a run of tiles: squared distances if narrow, and lower bounds on them if wide."""
+    dims = queries.shape[1]
+    a, b, c, d = four
+    for tile in range(first, last):
+        base = (tile * (dims + 1) + 1) * LANES
+        to_a = to_b = to_c = to_d = simd.load(tiles, base - LANES)
+        if dims <= _NARROW:
+            for dim in range(dims):
+                members = simd.load(tiles, base + dim * LANES)
+                to_a = simd.add_squared_difference(to_a, members, simd.broadcast(queries, a * dims + dim))
+                to_b = simd.add_squared_difference(to_b, members, simd.broadcast(queries, b * dims + dim))
+                to_c = simd.add_squared_difference(to_c, members, simd.broadcast(queries, c * dims + dim))
+                to_d = simd.add_squared_difference(to_d, members, simd.broadcast(queries, d * dims + dim))
+        else:
+            share = simd.splat(1 - _rounding(dims))
+            to_a = simd.add_product(to_a, share, simd.broadcast(lengths, a))
+            to_b = simd.add_product(to_b, share, simd.broadcast(lengths, b))
+            to_c = simd.add_product(to_c, share, simd.broadcast(lengths, c))
+            to_d = simd.add_product(to_d, share, simd.broadcast(lengths, d))
+            for dim in range(dims):
+                members = simd.load(tiles, base + dim * LANES)
+                to_a = simd.add_product(to_a, members, simd.broadcast(queries, a * dims + dim))
+                to_b = simd.add_product(to_b, members, simd.broadcast(queries, b * dims + dim))
+                to_c = simd.add_product(to_c, members, simd.broadcast(queries, c * dims + dim))
+                to_d = simd.add_product(to_d, members, simd.broadcast(queries, d * dims + dim))
+        place = (tile - first) * LANES
+        simd.store(scores, place, to_a)
+        simd.store(scores, place + _STRIDE, to_b)
+        simd.store(scores, place + 2 * _STRIDE, to_c)
+        simd.store(scores, place + 3 * _STRIDE, to_d)
+
+
+@helper
+def _ceiling(scores: OutFloats, start: int, count: int, k: int) -> np.float32:
+    """A score that at least k of these do not exceed: the k-th lowest of the sixteen lanes' minima."""
+    minima, spare = simd.splat(np.inf), 4 * _STRIDE
+    for place in range(start, start + count, LANES):
+        minima = simd.lower(simd.load(scores, place), minima)
+    simd.store(scores, spare, minima)
+    ceiling = 0x7F800000  # Infinity. Integers compare without a branch.
+    for lane in range(spare, spare + LANES):
+        enough = simd.count_bits(simd.not_above(minima, simd.broadcast(scores, lane))) >= k
+        ceiling = min(ceiling, np.float32(scores[lane]).view(np.int32) + (not enough) * 2**32)
+    return np.int32(max(ceiling, 0)).view(np.float32)
+
+
+@helper
+def _distance(points: FloatRows, row: int, queries: FloatRows, query: int) -> np.float32:
+    total = np.float32(0)
+    for dim in range(points.shape[1]):
+        total += (points[row, dim] - queries[query, dim]) ** 2
+    return total
 
 
 @helper
@@ -120,54 +182,50 @@ def _insert(best: OutLongs, first: int, k: int, key: int) -> None:
 
 @kernel
 def _scan(
+    points: FloatRows,
+    order: Ints,
+    starts: Longs,
     tiles: Floats,
     tile_starts: Longs,
-    starts: Longs,
     queries: FloatRows,
-    rows: Ints,
+    lengths: Floats,
     own: Ints,
     visitors: Ints,
     visitor_starts: Longs,
     best: OutLongs,
-    limits: OutFloats,
 ) -> None:
-    dims, k = queries.shape[1], len(best) // len(rows)
-    tile_distances = np.empty(_QUERIES_AT_ONCE * LANES, np.float32)
+    dims, k = queries.shape[1], len(best) // len(queries)
+    scores, rounding = np.empty(4 * _STRIDE + LANES, np.float32), _rounding(dims)
     for cell in range(len(tile_starts) - 1):
         last = visitor_starts[cell + 1] - 1
-        for visit in range(visitor_starts[cell], last + 1, _QUERIES_AT_ONCE):
-            a, b = visitors[visit], visitors[min(visit + 1, last)]
-            c, d = visitors[min(visit + 2, last)], visitors[min(visit + 3, last)]
-            real = -1 if last - visit >= 3 else (1 << (last - visit + 1) * LANES) - 1
-            at_a, at_b, at_c, at_d = rows[a] * dims, rows[b] * dims, rows[c] * dims, rows[d] * dims
-            for tile in range(tile_starts[cell], tile_starts[cell + 1]):
-                to_a = to_b = to_c = to_d = simd.zeros()
-                for dim in range(dims):
-                    members = simd.load(tiles, (tile * dims + dim) * LANES)
-                    to_a = simd.add_squared_difference(to_a, members, simd.broadcast(queries, at_a + dim))
-                    to_b = simd.add_squared_difference(to_b, members, simd.broadcast(queries, at_b + dim))
-                    to_c = simd.add_squared_difference(to_c, members, simd.broadcast(queries, at_c + dim))
-                    to_d = simd.add_squared_difference(to_d, members, simd.broadcast(queries, at_d + dim))
-                near = real & (
-                    simd.at_most(to_a, simd.broadcast(limits, a))
-                    | simd.at_most(to_b, simd.broadcast(limits, b)) << LANES
-                    | simd.at_most(to_c, simd.broadcast(limits, c)) << 2 * LANES
-                    | simd.at_most(to_d, simd.broadcast(limits, d)) << 3 * LANES
-                )
-                if not near:
-                    continue
-                simd.store(tile_distances, 0, to_a)
-                simd.store(tile_distances, LANES, to_b)
-                simd.store(tile_distances, 2 * LANES, to_c)
-                simd.store(tile_distances, 3 * LANES, to_d)
-                first_position = starts[cell] + (tile - tile_starts[cell]) * LANES
-                while near:
-                    bit = simd.lowest_bit(near)
-                    near &= near - 1
-                    query, position = visitors[np.uint64(visit + (bit >> 4))], first_position + (bit & 15)
-                    key = np.int64(np.float32(tile_distances[np.uint64(bit)]).view(np.int32)) << 32 | position
-                    _insert(best, query * k, k, _EMPTY if position == own[np.uint64(query)] else key)
-                    limits[np.uint64(query)] = np.int32(best[np.uint64(query * k + k - 1)] >> 32).view(np.float32)
+        for tile in range(tile_starts[cell], tile_starts[cell + 1], _RUN):
+            first_position = starts[cell] + (tile - tile_starts[cell]) * LANES
+            count = min(starts[cell + 1] - first_position, _STRIDE)
+            for visit in range(visitor_starts[cell], last + 1, 4):
+                b, c, d = visitors[min(visit + 1, last)], visitors[min(visit + 2, last)], visitors[min(visit + 3, last)]
+                stop = min(tile + _RUN, tile_starts[cell + 1])
+                _score(tiles, tile, stop, queries, lengths, (visitors[visit], b, c, d), scores)
+                for turn in range(min(4, last + 1 - visit)):
+                    query, start = visitors[visit + turn], turn * _STRIDE
+                    limit = np.int32(best[query * k + k - 1] >> 32).view(np.float32)
+                    if limit == np.inf:
+                        limit = _ceiling(scores, start, count, k + (own[query] >= 0))
+                        if dims > _NARROW:
+                            limit += np.float32(8) * rounding * (limit + lengths[query])
+                    for word in range(0, count, 64):
+                        near, limits = 0, simd.splat(limit)
+                        for shift in range(0, 64, LANES):
+                            near |= simd.not_above(simd.load(scores, start + word + shift), limits) << shift
+                        near &= -1 if count - word >= 64 else (1 << count - word) - 1
+                        while near:
+                            place = word + simd.lowest_bit(near)
+                            near &= near - 1
+                            position, distance = first_position + place, scores[np.uint64(start + place)]
+                            if dims > _NARROW:
+                                distance = _distance(points, order[position], queries, query)
+                            key = np.int64(np.float32(distance).view(np.int32)) << 32 | position
+                            _insert(best, query * k, k, _EMPTY if position == own[query] else key)
+                        limit = min(limit, np.int32(best[query * k + k - 1] >> 32).view(np.float32))
 
 
 @kernel

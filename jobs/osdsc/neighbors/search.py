@@ -11,8 +11,8 @@ from osdsc.neighbors.cells import CellIndex, cell_size
 from osdsc.settings import Clustering
 
 _EXACT_WORK = 4e9  # Multiply-adds: about a tenth of a second.
-_PROBE_WORK = 4e10
-_PROBE_RANGE = (10, 64)
+_PROBE_WORK = 1.2e10
+_PROBE_RANGE = (8, 64)
 _WANTED_RECALL = 0.97
 _CHECKED_ROWS = 96
 

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.preprocessing import normalize
 
 from osdsc.alternatives import annoy_search, sparse_search
-from osdsc.alternatives.searches import find_neighbors, find_sparse_neighbors
+from osdsc.alternatives.searches import find_neighbors
 from osdsc.settings import Clustering
 from osdsc.threads import thread_pool
 
@@ -72,7 +72,7 @@ def test_sparse_search_is_exact_even_for_rows_that_share_no_column(kind):
     rng = np.random.default_rng(0)
     signed = rng.normal(size=(500, 300)) * (rng.random((500, 300)) < 0.008)
     points = {"signed": signed, "unit": normalize(signed), "binary": 1.0 * (signed > 0), "empty": 0 * signed}[kind]
-    assert recall(points, find_sparse_neighbors(sparse.csr_array(points), Clustering()).neighbors) == 1
+    assert recall(points, sparse_search.find_neighbors(sparse.csr_array(points), Clustering())[0]) == 1
 
 
 def test_sparse_queries_may_hold_columns_that_no_point_has():
@@ -88,6 +88,6 @@ def test_cut_lists_keep_the_recall_that_they_report(monkeypatch):
     frequencies = 1 / np.arange(1, 401)
     counts = rng.poisson(8 * frequencies * rng.gamma(0.3, size=(40, 400)).repeat(40, 0))
     points = normalize(counts * np.log(1 + 1 / frequencies))
-    found = find_sparse_neighbors(sparse.csr_array(points), Clustering())
-    assert 0.95 < found.recall < 1
-    assert recall(points, found.neighbors) == pytest.approx(found.recall, abs=0.03)
+    neighbors, reported = sparse_search.find_neighbors(sparse.csr_array(points), Clustering())
+    assert 0.95 < reported < 1
+    assert recall(points, neighbors) == pytest.approx(reported, abs=0.03)

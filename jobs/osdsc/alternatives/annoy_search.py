@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 from annoy import AnnoyIndex
 
-from osdsc.alternatives.searches import drop_self
 from osdsc.neighbors import Neighbors
 from osdsc.settings import Clustering
 
@@ -41,4 +40,4 @@ def query(index: AnnoyIndex, rows: range, settings: Clustering) -> Neighbors:
         while len((found := index.get_nns_by_item(row, k + 1, effort, include_distances=True))[0]) <= k:
             effort *= 2
         ids[place], distances[place] = found
-    return drop_self(Neighbors(ids, np.square(distances)), np.asarray(rows))
+    return Neighbors(ids, np.square(distances)).without(np.asarray(rows))

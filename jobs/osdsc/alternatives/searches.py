@@ -1,9 +1,8 @@
-"""Neighbours by kd-tree, Annoy, HNSW or locality-sensitive hashing, and of sparse rows."""
+"""Neighbours by kd-tree, Annoy, HNSW or locality-sensitive hashing."""
 
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from osdsc.grouping import Groups, inverse
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.exact import merge
 from osdsc.neighbors.scan import PackedCells
-from osdsc.neighbors.search import Found
 from osdsc.settings import Clustering
 from osdsc.threads import in_blocks
 
@@ -25,24 +23,6 @@ _BUCKET_ROWS = 512
 def find_neighbors(points: np.ndarray, settings: Clustering) -> Neighbors:
     """Each float32 point's nearest others, by the search that the settings name. A short list ends in -1."""
     return _SEARCHES[settings.search](points, min(settings.n_neighbors, len(points) - 1), settings)
-
-
-def find_sparse_neighbors(points: Any, settings: Clustering) -> Found:
-    """Each CSR row's nearest others. Every list is full."""
-    from osdsc.alternatives.sparse_search import SparseIndex
-
-    if settings.search not in ("auto", "exact"):
-        raise InputError(f"search: {settings.search} needs dense features, and these are sparse: use auto or exact")
-    index, rows = SparseIndex(points), np.arange(points.shape[0], dtype=np.int32)
-    k = min(settings.n_neighbors, len(rows) - 1)
-    depth, recall = (None, 1.0) if settings.search == "exact" else index.choose_depth(k, settings.seed)
-    return Found(rows, drop_self(index.search(index.points, k + 1, depth), rows), recall)
-
-
-def drop_self(found: Neighbors, rows: np.ndarray) -> Neighbors:
-    """Shorten each list by one: by its own row, wherever ties have put that, or else by its last."""
-    others = np.argsort(found.ids == rows[:, None], axis=1, kind="stable")[:, :-1]
-    return Neighbors(*(np.take_along_axis(part, others, axis=1) for part in found))
 
 
 def _in_query_blocks(search: Callable[[int, int], Neighbors], count: int) -> Neighbors:
@@ -58,10 +38,10 @@ def _kdtree(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
     def search(start: int, stop: int) -> Neighbors:
         rows = tree.indices[start:stop]  # In tree order, one query finds the last one's nodes still in cache.
         distances, ids = tree.query(points[rows], k + 1)
-        return drop_self(Neighbors(ids, np.square(distances)), rows)
+        return Neighbors(ids, np.square(distances)).without(rows)
 
-    places = inverse(tree.indices)
-    return Neighbors(*(part[places] for part in _in_query_blocks(search, len(points))))
+    found, places = _in_query_blocks(search, len(points)), inverse(tree.indices)
+    return Neighbors(found.ids[places], found.distances[places])
 
 
 def _annoy(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
@@ -88,7 +68,7 @@ def _hnsw(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
         def search(start: int, stop: int) -> Neighbors:
             faiss.omp_set_num_threads(1)  # Each thread of the pool has a setting of its own.
             distances, ids = index.search(points[start:stop], k + 1)
-            return drop_self(Neighbors(ids, distances), np.arange(start, stop))
+            return Neighbors(ids, distances).without(np.arange(start, stop))
 
         return _in_query_blocks(search, len(points))
     finally:
@@ -100,12 +80,13 @@ def _lsh(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
     rng, n_points = np.random.default_rng(settings.seed), len(points)
     n_buckets = math.ceil(n_points / max(_BUCKET_ROWS, 8 * k))
     starts = np.arange(n_buckets + 1) * n_points // n_buckets
+    positions = np.arange(n_points, dtype=np.int32)
     buckets = np.repeat(np.arange(n_buckets, dtype=np.int32), np.diff(starts))
 
     def search_table() -> Neighbors:
         order = _hash_order(points, rng)
         places = inverse(order)
-        found = PackedCells(points, Groups(order, starts)).scan(points, order, buckets[places, None], k, skip_self=True)
+        found = PackedCells(points, Groups(order, starts)).scan(points, order, buckets[places, None], k, positions)
         return Neighbors(order[found.ids[places]], found.distances[places])
 
     return reduce(_union, (search_table() for _ in range(settings.trees)))

@@ -7,10 +7,10 @@ cost the most and say the least, so each column's list may be cut to its largest
 import numpy as np
 from scipy import sparse
 
-from osdsc.alternatives.searches import drop_self
 from osdsc.compiled import Doubles, Floats, Ints, Longs, OutFloatRows, OutIntRows, helper, kernel
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import Answers
+from osdsc.settings import Clustering
 from osdsc.threads import in_blocks
 
 _EXACT_WORK = 2e8  # Products: a few tenths of a second.
@@ -21,25 +21,32 @@ _CANDIDATES_PER_NEIGHBOR = 4
 _BLOCK_QUERIES = 512
 
 
+def find_neighbors(points: sparse.csr_array, settings: Clustering) -> tuple[Neighbors, float]:
+    """Each row's nearest others, in full lists, and the recall."""
+    index, k = SparseIndex(points), min(settings.n_neighbors, points.shape[0] - 1)
+    depth, recall = (None, 1.0) if settings.search == "exact" else index.choose_depth(k, settings.seed)
+    return index.search(index.points, k + 1, depth).without(np.arange(points.shape[0])), recall
+
+
 class SparseIndex:
     """An index over the rows of a CSR matrix, under Euclidean distance."""
 
     def __init__(self, points: sparse.csr_array) -> None:
-        self.points = points = _canonical(points)
+        self.points = points = canonical(points).astype(np.float32, copy=False)
         self._vocabulary, columns = np.unique(points.indices, return_inverse=True)
         self._rows = (points.indptr.astype(np.int64), columns.astype(np.int32), points.data)
-        owners = np.repeat(np.arange(points.shape[0], dtype=np.int32), np.diff(points.indptr))
-        self._norms = np.bincount(owners, np.square(points.data, dtype=np.float64), points.shape[0]).astype(np.float64)
+        rows = owners(points)
+        self._norms = np.bincount(rows, np.square(points.data, dtype=np.float64), points.shape[0]).astype(np.float64)
         self._by_norm = np.argsort(self._norms, kind="stable").astype(np.int32)
 
         # By column, then largest first: the bits of a positive float sort as it does. One spare column stays empty.
         order = np.argsort((columns.astype(np.int64) << 32) - np.abs(points.data).view(np.int32), kind="stable")
         self._lengths = np.bincount(columns, minlength=len(self._vocabulary) + 1)
-        self._lists = (np.r_[0, np.cumsum(self._lengths)], owners[order], points.data[order])
+        self._lists = (np.r_[0, np.cumsum(self._lengths)], rows[order], points.data[order])
 
     def search(self, queries: sparse.csr_array, k: int, depth: int | None = None) -> Neighbors:
         """The k nearest points to each query, reading `depth` entries of each column: exact when that is all."""
-        queries, depth = _canonical(queries), depth or len(self._norms)
+        queries, depth = canonical(queries).astype(np.float32, copy=False), depth or len(self._norms)
         ids, distances = np.empty((queries.shape[0], k), np.int32), np.empty((queries.shape[0], k), np.float32)
 
         def search_block(start: int, stop: int) -> None:
@@ -60,21 +67,28 @@ class SparseIndex:
         n_points = len(self._norms)
         rows = np.random.default_rng(seed).choice(n_points, min(_CHECKED_ROWS, n_points), replace=False)
         sample = self.points[rows]
-        answers, depth = Answers(rows, drop_self(self.search(sample, k + 1), rows)), _FIRST_DEPTH
+        answers, depth = Answers(rows, self.search(sample, k + 1).without(rows)), _FIRST_DEPTH
         while depth < self._lengths.max():
-            recall = answers.recall(drop_self(self.search(sample, k + 1, depth), rows).distances)
+            recall = answers.recall(self.search(sample, k + 1, depth).without(rows).distances)
             if recall >= _WANTED_RECALL:
                 return depth, recall
             depth *= 2
         return None, 1.0
 
 
-def _canonical(matrix: sparse.csr_array) -> sparse.csr_array:
-    matrix = sparse.csr_array(matrix, dtype=np.float32)
-    if not matrix.has_canonical_format:
+def canonical(matrix: sparse.sparray) -> sparse.csr_array:
+    """CSR with sorted columns, no repeats and no stored zeros. The caller's matrix is left as it is."""
+    matrix = sparse.csr_array(matrix)
+    if not (matrix.has_canonical_format and matrix.data.all()):
         matrix = matrix.copy()
         matrix.sum_duplicates()
+        matrix.eliminate_zeros()
     return matrix
+
+
+def owners(matrix: sparse.csr_array) -> np.ndarray:
+    """The row of each stored value."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
 @helper

@@ -1,0 +1,105 @@
+"""The features and neighbours stages for sparse rows, such as text. Memory follows the stored values."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from osdsc import pipeline
+from osdsc.alternatives.sparse_search import canonical, find_neighbors, owners
+from osdsc.duplicates import Distinct
+from osdsc.errors import InputError
+from osdsc.features import FeatureMap
+from osdsc.fit import Fit
+from osdsc.settings import Clustering
+from osdsc.stopwatch import Stopwatch
+
+_DENSE_SHARE = 1 / 8
+_DENSE_COLUMNS = 32
+_SKETCH_COLUMNS = 256
+_SAFE_VALUES = (1e-9, 1e9)
+_LARGEST = 1e17
+
+
+def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
+    n_rows, n_columns = points.shape
+    if n_columns <= _DENSE_COLUMNS or points.nnz >= _DENSE_SHARE * n_rows * n_columns:
+        # Sparse in storage only, like most LIBSVM tables: it gets the answer that the dense file would.
+        return pipeline.cluster_points(points.toarray(), settings, watch)
+    if settings.search not in ("auto", "exact"):
+        raise InputError(f"search: {settings.search} needs dense features, and these are sparse: use auto or exact")
+    if isinstance(settings.project, int):
+        raise InputError(f"project: {settings.project} needs dense features, and these are sparse: leave it unset")
+
+    with watch.stage("features"):
+        feature_map = _fit_map(canonical(points), settings)
+        usable, mapped = map_rows(feature_map, points)
+        firsts, nodes, counts = _collapse(mapped)
+        pipeline.check_cluster_count(settings, len(firsts), "distinct row" + "s" * (len(firsts) != 1))
+    if settings.method == "kmeans":
+        fit = pipeline.cluster_by_kmeans(mapped, settings, watch)
+    elif len(firsts) == 1:
+        fit = Fit(np.zeros(len(nodes), np.int32))
+    else:
+        with watch.stage("neighbors"):
+            mapped = mapped[firsts]
+            neighbors, recall = find_neighbors(mapped, settings)
+        fit = pipeline.cluster_neighbors(neighbors, counts, lambda some: _sketch(mapped[some]), settings, watch)
+        fit = pipeline.with_recall(fit.take(nodes), recall)
+    fit = replace(fit, feature_map=feature_map, notes=feature_map.notes + fit.notes)
+    return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
+
+
+def map_rows(feature_map: FeatureMap, points: Any) -> tuple[NDArray[np.bool_], sparse.csr_array]:
+    """Which rows have a place under a map that does not centre, and those rows in float32."""
+    points = canonical(points)
+    usable, values = np.ones(points.shape[0], bool), points.data.astype(np.float64)
+    if feature_map.cosine:
+        rows, largest = owners(points), np.zeros(len(usable))
+        np.maximum.at(largest, rows, np.abs(values))
+        values /= largest[rows]  # First, so that no square overflows.
+        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+        usable = largest > 0
+    if feature_map.scales is not None:
+        values /= feature_map.scales[points.indices]
+    values = np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
+    mapped = sparse.csr_array((values, points.indices, points.indptr), points.shape)
+    return usable, mapped if usable.all() else mapped[usable]
+
+
+def _fit_map(points: sparse.csr_array, settings: Clustering) -> FeatureMap:
+    if settings.metric == "cosine" or not points.nnz:
+        return FeatureMap(cosine=settings.metric == "cosine")
+    (n_rows, n_columns), values = points.shape, points.data.astype(np.float64)
+    typical = np.median(np.abs(values[:: len(values) // 2**14 + 1]))
+    if settings.scale == "standard":
+        values /= typical
+        means, squares = (np.bincount(points.indices, power, n_columns) / n_rows for power in (values, values**2))
+        variances = squares - means**2
+        return FeatureMap(scales=typical * np.sqrt(np.where(variances > 1e-12 * squares, variances, 1)))
+    if _SAFE_VALUES[0] < typical < _SAFE_VALUES[1] or settings.sigma or settings.gamma:
+        return FeatureMap()
+    return FeatureMap(scales=np.full(n_columns, typical))
+
+
+def _scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for _ in range(3):
+        keys = (keys ^ keys >> 31) * 0x9E3779B97F4A7C15
+    return keys
+
+
+def _collapse(points: sparse.csr_array) -> Distinct:
+    """Equal rows, told by a 64-bit hash of their entries."""
+    entries = _scramble(_scramble(points.indices.astype(np.uint64)) + points.data.view(np.uint32))
+    hashes = np.diff(np.r_[np.uint64(0), np.cumsum(entries)][points.indptr])
+    _, firsts, inverse, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+    return Distinct(firsts.astype(np.int32), inverse.astype(np.int32), counts.astype(np.float64))
+
+
+def _sketch(points: sparse.csr_array) -> NDArray[np.float32]:
+    """Short dense rows with about the same distances: each column is added, with a random sign, to a random one."""
+    hashes = (_scramble(points.indices.astype(np.uint64)) >> 32).astype(np.int64)
+    entries = (np.where(hashes % 2, points.data, -points.data), hashes // 2 % _SKETCH_COLUMNS, points.indptr)
+    return sparse.csr_array(entries, (points.shape[0], _SKETCH_COLUMNS)).toarray()

@@ -1,0 +1,213 @@
+"""A model that labels new rows: a bounded sample of labelled rows, of which the nearest vote.
+
+The file is a .npz archive of plain arrays and one JSON header, so loading it runs no code.
+"""
+
+import json
+import math
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.compiled import FloatRows, IntRows, Ints, kernel
+from osdsc.data import storage
+from osdsc.data.names import listed
+from osdsc.errors import InputError
+from osdsc.features import FeatureMap
+from osdsc.neighbors import Neighbors, exact
+from osdsc.neighbors.cells import CellIndex
+from osdsc.neighbors.search import choose_probes, exact_answers
+from osdsc.threads import in_blocks
+
+FORMAT = 1
+
+_MAX_ROWS = 100_000
+_MAX_VALUES = 2**24
+_MIN_ROWS_PER_CLUSTER = 32
+_MEDIAN_VALUES = 2**21
+_EXACT_ROWS = 2000
+_VOTERS = 5
+_BLOCK_VALUES = 2**21
+
+
+def keep_rates(sizes: np.ndarray, row_values: float) -> np.ndarray:
+    """The chance that a model keeps a row of each cluster: the same for all, but that no small cluster is lost."""
+    capacity = min(_MAX_ROWS, _MAX_VALUES / max(row_values, 1))
+    return np.minimum(1, np.maximum(capacity / sizes.sum(), _MIN_ROWS_PER_CLUSTER / np.maximum(sizes, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    feature_map: FeatureMap
+    points: Any  # (m, dims), mapped: float32 rows, or a CSR array
+    labels: NDArray[np.int32]
+    n_features: int
+    medians: np.ndarray | None  # of the raw columns, to fill gaps in new rows; None when they were sparse
+    feature_names: tuple[str, ...] | None
+    seed: int
+
+    @classmethod
+    def build(
+        cls,
+        points: Any,
+        labels: np.ndarray,
+        feature_map: FeatureMap,
+        *,
+        seed: int = 0,
+        feature_names: Sequence[str] | None = None,
+    ) -> Self:
+        """From finite raw rows and their labels: all of them, or a sample drawn at `keep_rates`."""
+        # A map that centres was fitted to dense rows, however they were stored.
+        dense, rows = isinstance(points, np.ndarray) or feature_map.center is not None, np.flatnonzero(labels >= 0)
+        n_rows, n_features = points.shape
+        row_values = _map(feature_map, points[:1], dense)[1].shape[1] if dense else 2 * points.nnz / n_rows
+        rates = keep_rates(np.bincount(labels[rows]), row_values)
+        rows = rows[np.random.default_rng(seed).random(len(rows)) < rates[labels[rows]]]
+        medians = None
+        if isinstance(points, np.ndarray):
+            medians = np.median(points[:: math.ceil(points.size / _MEDIAN_VALUES)], axis=0)
+        usable, mapped = _map(feature_map, points[rows], dense)
+        names = None if feature_names is None else tuple(feature_names)
+        return cls(feature_map, mapped, labels[rows[usable]].astype(np.int32), n_features, medians, names, seed)
+
+    def predict(self, points: Any, feature_names: Sequence[str] | None = None) -> NDArray[np.int32]:
+        """A label for each finite raw row, whatever rows come with it. Named columns may come in any order."""
+        columns, search = self._columns_of(points, feature_names), self._search
+        labels, dense = np.full(points.shape[0], -1, np.int32), isinstance(self.points, np.ndarray)
+
+        def predict_block(start: int, stop: int) -> None:
+            block = points[start:stop] if columns is None else points[start:stop][:, columns]
+            if block.shape[1] < self.n_features:
+                block.resize(stop - start, self.n_features)
+            usable, mapped = _map(self.feature_map, block, dense)
+            if usable.any():
+                labels[start:stop][usable] = _vote(*search(mapped), self.labels)
+
+        in_blocks(predict_block, len(labels), int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)))
+        return labels
+
+    def _columns_of(self, points: Any, feature_names: Sequence[str] | None) -> list[int] | None:
+        """Where the model's features stand among the input's; None when they are the same."""
+        if self.feature_names and feature_names is not None and tuple(feature_names) != self.feature_names:
+            places = {name: place for place, name in enumerate(feature_names)}
+            if missing := [name for name in self.feature_names if name not in places]:
+                raise InputError(f"the model needs features that the input lacks: {listed(missing)}")
+            return [places[name] for name in self.feature_names]
+        # A LIBSVM file is only as wide as the last column that it uses.
+        width = points.shape[1]
+        if width > self.n_features or (width < self.n_features and isinstance(points, np.ndarray)):
+            raise InputError(f"the model was fitted to {self.n_features:,} features, and the input has {width:,}")
+        return None
+
+    @cached_property
+    def _search(self) -> Callable[[Any], Neighbors]:
+        """How hard it tries depends on the model alone, never on the queries."""
+        points, k = self.points, min(_VOTERS, len(self.labels))
+        if not isinstance(points, np.ndarray):
+            from osdsc.alternatives.sparse_search import SparseIndex
+
+            lists = SparseIndex(points)
+            depth, _ = lists.choose_depth(k, self.seed)
+            return lambda queries: lists.search(queries, k, depth)
+        if len(points) <= _EXACT_ROWS:
+            return lambda queries: exact.nearest(points, queries, k)
+        cells = CellIndex(points, self.seed)
+        probes = choose_probes(cells, exact_answers(points, k, self.seed))
+
+        def search(queries: NDArray[np.float32]) -> Neighbors:
+            found = cells.search(queries, k, probes)
+            if len(lost := np.flatnonzero(found.ids[:, 0] < 0)):  # Every cell that they probed was empty.
+                found.ids[lost], found.distances[lost] = exact.nearest(points, queries[lost], k)
+            return found
+
+        return search
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_search"}
+
+    def save(self, uri: str) -> None:
+        fields = self.__getstate__()
+        fields |= {f"map_{name}": value for name, value in fields.pop("feature_map")._asdict().items()}
+        if not isinstance(self.points, np.ndarray):
+            fields |= {name: getattr(self.points, name) for name in ("data", "indices", "indptr")} | {"points": None}
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        header = {name: value for name, value in fields.items() if name not in arrays}
+        _write(uri, **arrays, osdsc_model=json.dumps({"format": FORMAT, **header}, default=np.generic.item))
+
+    @classmethod
+    def load(cls, uri: str) -> Self:
+        with storage.open_file(uri) as stream:
+            try:
+                archive = np.lib.npyio.NpzFile(stream)
+                header = json.loads(str(archive["osdsc_model"]))
+                if header["format"] == FORMAT:
+                    return cls._from_fields(header | dict(archive))
+            except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError) as error:
+                raise InputError(f"{uri} is not an osdsc model, or is damaged: `fit --model` writes one") from error
+        raise InputError(f"{uri} is a model of format {header['format']}, and this osdsc reads format {FORMAT}")
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+        feature_map = FeatureMap(*(fields[f"map_{name}"] for name in FeatureMap._fields))
+        points, labels, n_features = fields["points"], fields["labels"].astype(np.int32), fields["n_features"]
+        if not (dense := points is not None):
+            from scipy import sparse
+
+            points = sparse.csr_array((fields["data"], fields["indices"], fields["indptr"]), (len(labels), n_features))
+            points.check_format()
+        names = fields["feature_names"] and tuple(fields["feature_names"])
+        # The kernels check no bounds.
+        if points.shape != (len(labels), _map(feature_map, np.ones((1, n_features)), dense)[1].shape[1]):
+            raise ValueError("the arrays' shapes disagree")
+        return cls(feature_map, points, labels, n_features, fields["medians"], names, fields["seed"])
+
+
+def _map(feature_map: FeatureMap, points: Any, dense: bool) -> tuple[NDArray[np.bool_], Any]:
+    """Which rows have a place in the map's space, and those rows there, dense or sparse as asked."""
+    if not dense:
+        from osdsc.sparse import map_rows
+
+        return map_rows(feature_map, points)
+    points = points if isinstance(points, np.ndarray) else points.toarray()
+    usable = feature_map.usable(points)
+    return usable, feature_map.apply(points if usable.all() else points[usable])
+
+
+def save_embedding(
+    uri: str, embedding: np.ndarray | None, eigenvalues: np.ndarray, usable: np.ndarray | None = None
+) -> None:
+    """Write `embedding` and `eigenvalues` to a .npz file. Rows outside the input's `usable` mask get zeros."""
+    if embedding is None:
+        raise InputError("there is no embedding to save: this clustering used no eigenvectors")
+    if usable is not None and not usable.all():
+        embedding, of_usable = np.zeros((len(usable), embedding.shape[1]), embedding.dtype), embedding
+        embedding[usable] = of_usable
+    _write(uri, format=FORMAT, embedding=embedding, eigenvalues=eigenvalues)
+
+
+def _write(uri: str, **arrays: Any) -> None:
+    with storage.replacing(uri) as stream:
+        np.savez(stream, **arrays)
+
+
+@kernel
+def _vote(ids: IntRows, distances: FloatRows, labels: Ints) -> NDArray[np.int32]:
+    """Votes count as 1 / distance^2, so a row that the model holds keeps its label. Ties go to the nearer voter."""
+    winners = np.empty(len(ids), np.int32)
+    for query in range(len(ids)):
+        winners[query], most = -1, -1.0
+        for voter in ids[query]:
+            if voter < 0 or labels[voter] == winners[query]:
+                continue
+            votes = 0.0
+            for place, other in enumerate(ids[query]):
+                if other >= 0 and labels[other] == labels[voter]:
+                    votes += 1 / np.float64(distances[query, place])
+            if votes > most:
+                winners[query], most = labels[voter], votes
+    return winners

@@ -1,3 +1,18 @@
 """Spectral clustering: the stages, the readers, the scores and the job that Spark runs."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from osdsc.estimator import SpectralClustering
+
 __version__ = "0.1.0"
+__all__ = ["SpectralClustering"]
+
+
+def __getattr__(name: str) -> type:
+    # On first use, since scikit-learn takes longer to import than a small input takes to cluster.
+    if name == "SpectralClustering":
+        from osdsc.estimator import SpectralClustering
+
+        return SpectralClustering
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """The `osdsc` command. A subcommand's module is imported only when it runs, so that --help is instant."""
 
+import gc
 import os
 import sys
 import time
@@ -68,7 +69,17 @@ def cli() -> None:
     """
 
 
+def start_lean() -> None:
+    """Spare the process what only slows its start. To be called before numpy is imported."""
+    # Imports make a few hundred thousand objects that live for ever, and the default collects after every 700.
+    gc.set_threshold(200_000)
+    # The stages run their own threads, so those that OpenBLAS starts as it loads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every installed package's metadata.
+
+
 def main() -> None:
+    start_lean()
     try:
         cli()
     except SystemExit as done:

@@ -24,6 +24,7 @@ _GROUPED = {
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _UNIT = re.compile(r"^[-(]?([$€£¥])|^[-+\u2212(]?[\d., ]*\d\)?\s?([%€£]|°?[^\W\d_]{1,4}(?:/[a-z]{1,3})?)$")
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|idx|row|rowid|rownames|unnamed: \d+)|\.\.\.1")
+_DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp)", re.IGNORECASE)
 
 
 class CellError(ValueError):
@@ -141,5 +142,7 @@ def identifies_rows(name: str, cells: list[str], is_first: bool) -> str | None:
     counts_up = len(cells) >= 10 and cells[0] in ("0", "1") and int(cells[-1]) - int(cells[0]) == len(cells) - 1
     if is_first and (not name or (counts_up and cells == sorted(set(cells), key=int))):
         return "row numbers"
+    if _DATE_NAME.fullmatch(name):
+        return "dates"
     zero_padded = len(set(map(len, cells))) == 1 and any(cell[0] == "0" for cell in cells if len(cell) > 2)
     return "identifiers" if _ID_NAME.fullmatch(name) or zero_padded else None

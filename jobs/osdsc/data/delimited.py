@@ -8,6 +8,7 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import TypeVar
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from osdsc.data import names
 from osdsc.data.cells import MISSING, CellError, Column, Decimal, describe, find_decimal
 from osdsc.data.columns import Selection
 from osdsc.data.layout import SPACE, Layout, find_layout, split_rows
-from osdsc.data.lines import Chunk, TextReader, naming_lines, parse_chunks, read_chunks
+from osdsc.data.lines import CHUNKS_AT_ONCE, Chunk, TextReader, naming_lines, parse_chunks, read_chunks
 from osdsc.data.reader import Span
 from osdsc.data.spec import DataSpec
 from osdsc.data.table import Table
@@ -42,9 +43,24 @@ class DelimitedFile:
             column = describe(given, cells, is_first=place == 0 and len(sample) > 1)
             if title or column.unused_because != "empty" or place < len(sample) - 1:  # Else a trailing separator.
                 self.columns.append(column._replace(name=self.titles[place]))
+        self._keeps_blank_rows = True
+        self._describe_late_starters()
         # Bare separators are an empty row, unless they are all that pandas writes for a row of missing numbers.
         self._keeps_blank_rows = not any(column.unused_because for column in self.columns)
         self.sample = sample
+
+    def _describe_late_starters(self) -> None:
+        """A column that is empty in the head may have values further down."""
+        empty = {column.name: place for place, column in enumerate(self.columns) if column.unused_because == "empty"}
+        if not empty or not self.layout.has_header:
+            return
+        values: dict[str, list[str]] = {title: [] for title in empty}
+        batches = self.batches(Span(self.uri), dict.fromkeys(empty, pa.string()), lambda batch, _: batch)
+        for batch, _ in islice(batches, CHUNKS_AT_ONCE):
+            for title in empty:
+                values[title] += batch[title].unique()[:100].to_pylist()
+        for title, place in empty.items():
+            self.columns[place] = describe(title, values[title])
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"sample": []}

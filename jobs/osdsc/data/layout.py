@@ -81,6 +81,8 @@ def find_layout(
         if spec.skip_rows is None:
             skip = top.count_title_lines(rows, strict=delimiter != SPACE and spec.header is None)
     rows = [row for row in rows if row.line >= skip]
+    if header is None and len(rows) == 1 and head.is_whole and not any(map(is_number, rows[0].cells)) and not known:
+        raise InputError(f"{uri} has no rows below its header")
     sample = [row.cells for row in rows if len(row.cells) == len(titles)][:SAMPLE_ROWS]
     can_split = lines[0].endswith("\n") and all(row.end_line - row.line == 1 for row in rows)
     layout = Layout(delimiter, is_padded, titles, header is not None, skip, sum(map(len, head.lines[:skip])), can_split)
@@ -215,7 +217,8 @@ class _Top:
             numbers, words = self._tally(row.cells)
             filled = sum(bool(cell.strip()) for cell in row.cells)
             is_title = (len(row.cells) != self._width and len(numbers) <= len(words)) or (filled == 1 and bool(words))
-            if self._is_data(row) or not (row.is_comment or (is_title and (filled == 1 or not strict))):
-                break
+            is_comment = row.is_comment and (len(row.cells) != self._width or len(numbers) <= len(words))  # #DIV/0!
+            if self._is_data(row) or not (is_comment or (is_title and (filled == 1 or not strict))):
+                return skip and row.line
             skip = row.end_line
         return skip

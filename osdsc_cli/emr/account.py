@@ -1,7 +1,5 @@
 """One set of credentials, and every call to AWS made with them."""
 
-import random
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -29,11 +27,6 @@ _THROTTLED_CODES = ("Throttling", "ThrottlingException", "RequestLimitExceeded",
 _S3_PERMISSIONS = {"HeadBucket": "ListBucket", "ListObjectsV2": "ListBucket", "HeadObject": "GetObject"}
 
 
-def pause(seconds: float) -> None:
-    """Wait about this long. The whole account shares one rate limit, so callers must not fall into step."""
-    time.sleep(seconds * random.uniform(0.8, 1.2))
-
-
 def split(address: str) -> dict[str, str]:
     bucket, _, key = address.partition("://")[2].partition("/")
     return {"Bucket": bucket, "Key": key}
@@ -54,14 +47,19 @@ class Account:
         except exceptions.BotoCoreError as error:
             raise InputError(f"{error}: `aws configure list-profiles` shows those that exist") from error
         self.profile: str | None = core.profile
-        self._clients: dict[tuple[str, int], Any] = {}
+        self._region: str | None = self._session.region_name
+        self._clients: dict[tuple[str, str, int], Any] = {}
         storage.use_session(core)
 
     @property
     def region(self) -> str:
-        if not self._session.region_name:
+        if not self._region:
             raise InputError("no AWS region: set emr.region or --region, or give the profile one")
-        return self._session.region_name
+        return self._region
+
+    @region.setter
+    def region(self, region: str) -> None:
+        self._region = region
 
     @cached_property
     def caller(self) -> str:
@@ -118,12 +116,13 @@ class Account:
 
     def _client(self, service: str, operation: str = "") -> Any:
         attempts = 1 if operation in _SENT_ONCE else _ATTEMPTS.get(service, _USUAL_ATTEMPTS)
-        if (service, attempts) not in self._clients:
+        # Any region can read a run's record, which names its own. Few serve prices, and each of those has them all.
+        region = {"pricing": "us-east-1", "s3": self._region or "us-east-1", "sts": self._region or "us-east-1"}
+        key = service, region.get(service) or self.region, attempts
+        if key not in self._clients:
             config = Config(retries={"mode": "standard", "total_max_attempts": attempts}, connect_timeout=10)
-            # Few regions serve prices, and each of them knows the prices of all.
-            region = "us-east-1" if service == "pricing" else self._session.region_name
-            self._clients[service, attempts] = self._session.client(service, region, config=config)
-        return self._clients[service, attempts]
+            self._clients[key] = self._session.client(*key[:2], config=config)
+        return self._clients[key]
 
     @contextmanager
     def _explained(self, service: str, operation: str, bucket: str | None = None) -> Iterator[None]:
@@ -137,7 +136,7 @@ class Account:
             raise self._expired() from error
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError) as error:
             raise Refused("no AWS credentials: run `aws configure` or `aws configure sso`, or set a profile") from error
-        except (exceptions.ParamValidationError, exceptions.NoRegionError, exceptions.InvalidConfigError) as error:
+        except (exceptions.ParamValidationError, exceptions.InvalidConfigError) as error:
             raise Refused(f"{action}: {error}") from error
         except exceptions.BotoCoreError as error:
             raise AwsError(f"{action} failed: {error}") from error

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import time
 from typing import Literal, NamedTuple
 
 from osdsc_cli.emr.account import Account
@@ -10,6 +11,8 @@ from osdsc_cli.emr.requests import MANAGED_POLICY_TAG
 from osdsc_cli.emr.status import ClusterStatus, StepStatus
 
 TAIL_LINES = 12
+# EMR copies logs to S3 every five minutes.
+LOG_WAIT_SECONDS = 330
 DEADLINE = "the trial passed its deadline and was stopped: raise emr.deadline_minutes or add workers"
 
 _JOB_SIGNS = {
@@ -28,9 +31,12 @@ _CLUSTER_SIGNS = {
 }
 
 
+Blame = Literal["job", "settings", "aws", "user"]
+
+
 class Cause(NamedTuple):
     text: str
-    blame: Literal["job", "settings", "aws"]
+    blame: Blame
     awaits_log: bool = False  # The log that would say more has not reached S3.
 
 
@@ -38,20 +44,20 @@ def advice(log: str, signs: dict[str, str] = _JOB_SIGNS) -> str | None:
     return next((text for pattern, text in signs.items() if re.search(pattern, log, re.IGNORECASE)), None)
 
 
-def of_cluster(account: Account, cluster: ClusterStatus) -> Cause:
+def of_cluster(account: Account, cluster: ClusterStatus, start_seconds: float) -> Cause:
     """Why a cluster ended before its work was done."""
     text = f"cluster {cluster.id} ended: {cluster.reason}"
     if cluster.reason_code == "BOOTSTRAP_FAILURE":
-        instance = re.search(r"\bi-[0-9a-f]+", cluster.reason)
-        action = re.search(r"bootstrap action (\d+)", cluster.reason)
-        if not instance or "download" in cluster.reason.lower():
+        if not (log := bootstrap_log(cluster)) or "download" in cluster.reason.lower():
             return Cause(f"{text}\nThe instance profile must be able to read emr.s3. Logs: {cluster.logs}/node/", "aws")
-        log = f"{cluster.logs}/node/{instance[0]}/bootstrap-actions/{action[1] if action else 1}/stderr.gz"
         return _with_log(text, log, _read_log(account, log), "aws")
+    if cluster.reason_code == "USER_REQUEST":
+        if not cluster.ready and (cluster.ended or time.time()) - cluster.created >= start_seconds:
+            return Cause(f"cluster {cluster.id} took longer than emr.start_minutes to start, and was ended", "aws")
+        return Cause(f"cancelled: {text}", "user")
     hint = advice(cluster.reason, _CLUSTER_SIGNS)
-    lasting = cluster.reason_code == "VALIDATION_ERROR" and not re.search(r"CAPACITY|vCPU", cluster.reason, re.I)
-    blame: Literal["job", "settings", "aws"] = "settings" if lasting else "aws"
-    return Cause(f"{text}\n{hint}" if hint else text, "job" if cluster.reason_code == "USER_REQUEST" else blame)
+    lasting = cluster.reason_code == "VALIDATION_ERROR" and not re.search("capacity|vCPU", cluster.reason, re.I)
+    return Cause(f"{text}\n{hint}" if hint else text, "settings" if lasting else "aws")
 
 
 def of_step(account: Account, cluster: ClusterStatus, step: StepStatus, deadline_seconds: float) -> Cause:
@@ -66,6 +72,12 @@ def of_step(account: Account, cluster: ClusterStatus, step: StepStatus, deadline
     if "Traceback (most recent call last)" in output:
         return _with_log(text, output_address, output, "job")
     return _with_log(text, address, log, "job")
+
+
+def bootstrap_log(cluster: ClusterStatus) -> str | None:
+    """The log of the action that failed, which EMR names only in its message."""
+    instance, action = re.search(r"\bi-[0-9a-f]+", cluster.reason), re.search(r"bootstrap action (\d+)", cluster.reason)
+    return f"{cluster.logs}/node/{instance[0]}/bootstrap-actions/{action[1]}/stderr.gz" if instance and action else None
 
 
 def step_log(cluster: ClusterStatus, step: StepStatus, stream: str = "stderr") -> str:
@@ -85,7 +97,7 @@ def _read_log(account: Account, address: str) -> str | None:
         return str(denial)
 
 
-def _with_log(text: str, address: str, log: str | None, blame: Literal["job", "aws"]) -> Cause:
+def _with_log(text: str, address: str, log: str | None, blame: Blame) -> Cause:
     if log is None:
         return Cause(f"{text}\nIts log has not reached {address}", blame, awaits_log=True)
     lines = [line[:300] for line in log.splitlines() if line.strip() and not re.search(r" INFO |^\s+at ", line)]

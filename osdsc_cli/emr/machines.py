@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from osdsc.errors import InputError
 from osdsc.spark.sizing import Node
+from osdsc_cli.console import say
 from osdsc_cli.emr.account import Account
 from osdsc_cli.emr.errors import AwsError, Denied, Refused
 from osdsc_cli.emr.settings import Emr
@@ -36,6 +37,7 @@ FAMILIES = {
 class Machine(NamedTuple):
     cores: int
     memory_gib: float
+    is_arm: bool
     local_disk_gib: int = 0
 
     def node(self, ebs_gib: int | None) -> Node:
@@ -52,6 +54,9 @@ class Price(NamedTuple):
     hourly: float | None  # dollars; None when a node's price is unknown
     basis: str
 
+    def of(self, seconds: float) -> float | None:
+        return None if self.hourly is None else self.hourly * seconds / 3600
+
     def __str__(self) -> str:
         return (
             f"an unknown price ({self.basis})" if self.hourly is None else f"${self.hourly:.2f} an hour ({self.basis})"
@@ -64,7 +69,7 @@ def _from_table(instance_type: str) -> tuple[Machine, float] | None:
         return None
     family, size = FAMILIES[match[1]], int(match[2] or 1)
     ec2 = size * family.ec2_dollars
-    return Machine(4 * size, 4 * size * family.gib_per_core), ec2 + min(ec2 / 4, 0.27)
+    return Machine(4 * size, 4 * size * family.gib_per_core, match[1].endswith("g")), ec2 + min(ec2 / 4, 0.27)
 
 
 class Catalog:
@@ -74,7 +79,6 @@ class Catalog:
         self._account = account
         self._offered: dict[str, dict[str, Machine] | None] = {}
         self._prices: dict[str, float | None] = {}
-        self.skipped: list[str] = []
 
     def machine(self, instance_type: str, release: str) -> Machine:
         if release not in self._offered:
@@ -90,6 +94,13 @@ class Catalog:
             f"cannot size {instance_type} without elasticmapreduce:ListSupportedInstanceTypes: get that permission, "
             f"or use an xlarge or larger size of {', '.join(FAMILIES)}"
         )
+
+    def nodes(self, emr: Emr) -> tuple[Node, Node]:
+        """A worker and the primary node."""
+        worker, primary = (self.machine(name or emr.instance_type, emr.release) for name in (None, emr.primary_type))
+        if worker.is_arm != primary.is_arm:
+            raise InputError("emr.instance_type and emr.primary_type must both be x86, or both Graviton")
+        return worker.node(emr.ebs_gib), primary.node(emr.ebs_gib)
 
     def price(self, emr: Emr) -> Price:
         """Of the whole cluster: EC2, the EMR fee and disks. Spot nodes count at their ceiling, the on-demand price."""
@@ -118,12 +129,13 @@ class Catalog:
             while True:  # botocore has no paginator for this call.
                 page = account.call("emr", "ListSupportedInstanceTypes", **request)
                 for item in page["SupportedInstanceTypes"]:
-                    machines[item["Type"]] = Machine(item["VCPU"], item["MemoryGB"], item.get("StorageGB", 0))
+                    is_arm = item.get("Architecture") == "AARCH64"
+                    machines[item["Type"]] = Machine(item["VCPU"], item["MemoryGB"], is_arm, item.get("StorageGB", 0))
                 if not page.get("Marker"):
                     return machines
                 request["Marker"] = page["Marker"]
         except Denied as denial:
-            self.skipped.append(f"the instance type: {denial}")
+            say(f"skipped the check of the instance type: {denial}")
             return None
 
 

@@ -1,0 +1,108 @@
+"""From trials to checked requests: which clusters they need, and the step that each trial is."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from osdsc.data import open_source, storage
+from osdsc.data.labels import check_labels_output, check_output
+from osdsc.errors import InputError
+from osdsc_cli.emr import clusters
+from osdsc_cli.emr.account import Account
+from osdsc_cli.emr.collecting import RESULT
+from osdsc_cli.emr.ledger import Launch, attempt_folder
+from osdsc_cli.emr.machines import Catalog
+from osdsc_cli.emr.preflight import Preflight, Projection
+from osdsc_cli.emr.requests import STEP_SETTINGS, STEPS_PER_REQUEST, Request, cluster_request, step_request
+from osdsc_cli.emr.settings import Emr
+from osdsc_cli.experiment import Experiment, PlannedTrial
+
+TRIAL = "trial.json"
+# Above this, labels that the config gives no place are written by the workers, in parts, and stay on S3.
+MOST_ROWS_FETCHED = 10_000_000
+WHOLE_RUN_SETTINGS = ("s3", "region", "profile")
+
+
+@dataclass
+class Order:
+    """A launch that is ready to be sent."""
+
+    launch: Launch
+    request: Request
+    trials: list[PlannedTrial]
+    labels: dict[str, str]  # By trial: where its labels go unless the config says.
+    projections: list[Projection]
+
+
+def settings_of(planned: PlannedTrial) -> Emr:
+    if not planned.emr:
+        raise InputError("this config has no emr: section")
+    return planned.emr
+
+
+def check_sweep(experiment: Experiment, cluster_id: str | None) -> None:
+    for key in experiment.swept_keys:
+        section, _, name = key.partition(".")
+        if section == "emr" and name in WHOLE_RUN_SETTINGS:
+            raise InputError(f"{key} is the same for the whole run, and cannot be swept")
+        if section == "emr" and cluster_id and name.partition(".")[0] not in STEP_SETTINGS:
+            raise InputError(f"{key} is swept, but --cluster runs every trial on the machines of {cluster_id}")
+
+
+class Planner:
+    """Only reads from AWS, and not even that when `online` is false."""
+
+    def __init__(self, account: Account, address: str, cluster_id: str | None, *, online: bool = True) -> None:
+        self._account, self._address, self._cluster_id = account, address, cluster_id
+        self._owner = account.caller if online else "unknown"
+        self._catalog = Catalog(account if online else None)
+        self._open = cache(open_source)
+        self.preflight = Preflight(account if online else None)
+
+    def plan(self, trials: Sequence[PlannedTrial]) -> list[Order]:
+        """Trials that need the same machines share a cluster, in groups that fit one request.
+
+        Every step is then inside its RunJobFlow, so each cluster does its work and ends with nobody watching.
+        """
+        actual = clusters.machines_for(self._account, self._cluster_id, len(trials)) if self._cluster_id else {}
+        groups: dict[str, list[PlannedTrial]] = {}
+        for planned in trials:
+            planned = planned.model_copy(update={"emr": settings_of(planned).model_copy(update=actual)})
+            groups.setdefault(settings_of(planned).model_dump_json(exclude=set(STEP_SETTINGS)), []).append(planned)
+        return [
+            self._order(group[start : start + STEPS_PER_REQUEST])
+            for group in groups.values()
+            for start in range(0, len(group), STEPS_PER_REQUEST)
+        ]
+
+    def _order(self, trials: list[PlannedTrial]) -> Order:
+        emr, run_id, token = settings_of(trials[0]), self._address.rpartition("/")[2], secrets.token_hex(4)
+        worker, primary = self._catalog.nodes(emr)
+        launch = Launch(
+            token=token,
+            name=f"osdsc {run_id} {token}",
+            trials=[planned.id for planned in trials],
+            emr=emr,
+            price=self._catalog.price(emr),
+            shared=bool(self._cluster_id),
+            cluster_id=self._cluster_id,
+        )
+        steps, labels, projections = [], {}, []
+        for planned in trials:
+            trial, attempt = planned.trial, attempt_folder(self._address, launch, planned.id)
+            source, own = self._open(trial.data), settings_of(planned)
+            outputs = {kind: place for kind, place in trial.output if place}
+            for kind, place in outputs.items():
+                (check_labels_output if kind == "labels" else check_output)(place, source)
+            self.preflight.check_buckets(filter(storage.is_remote, [emr.s3, trial.data.path or "", *outputs.values()]))
+            projections.append(self.preflight.check_fit(trial, source, own, worker, primary))
+            files = f"{attempt}/{TRIAL}", f"{attempt}/{RESULT}"
+            steps.append(step_request(launch.step_name(planned.id), *files, own, worker, primary, self._account.region))
+            labels[planned.id] = f"{attempt}/labels" + ("/" if source.estimated_rows > MOST_ROWS_FETCHED else ".parquet")
+        if self._cluster_id:
+            request = {"JobFlowId": self._cluster_id, "Steps": steps}
+        else:
+            self.preflight.check_new_cluster(emr)
+            request = cluster_request(launch.name, emr, self._owner, run_id=run_id, steps=steps)
+        return Order(launch, request, trials, labels, list(filter(None, projections)))

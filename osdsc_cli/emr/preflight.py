@@ -1,0 +1,126 @@
+"""Everything that can be checked before a machine is billed."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from osdsc.data import Source
+from osdsc.errors import InputError
+from osdsc.spark import sizing
+from osdsc.trial import Trial
+from osdsc_cli.console import say, warn
+from osdsc_cli.emr.account import Account, split
+from osdsc_cli.emr.errors import Denied, Refused
+from osdsc_cli.emr.package import pins
+from osdsc_cli.emr.requests import MANAGED_POLICY_TAG
+from osdsc_cli.emr.settings import Emr
+
+SETUP = "`osdsc cluster template` prints a CloudFormation template that creates one"
+
+
+class Projection(NamedTuple):
+    """What the sizing model expects of one trial."""
+
+    seconds: float
+    recommended_workers: int
+
+
+class Preflight:
+    """Gathers every problem, so that one round of fixes is enough. Without an account, AWS is not asked."""
+
+    def __init__(self, account: Account | None) -> None:
+        self._account = account
+        self._asked: set[tuple[object, ...]] = set()
+        self._problems: dict[str, None] = {}
+
+    def conclude(self) -> None:
+        if self._problems:
+            raise InputError("\n".join(self._problems))
+
+    def check_buckets(self, addresses: Iterable[str]) -> None:
+        for address in addresses:
+            self._ask(_bucket, split(address)["Bucket"])
+
+    def check_new_cluster(self, emr: Emr) -> None:
+        self._ask(_service_role, emr.service_role)
+        self._ask(_instance_profile, emr.instance_profile)
+        if emr.subnet:
+            self._ask(_subnet, emr.subnet)
+        if emr.security_configuration:
+            self._ask(_security_configuration, emr.security_configuration)
+        if emr.wheels:
+            self._ask(_wheels, emr.wheels)
+
+    def check_fit(
+        self, trial: Trial, source: Source, emr: Emr, worker: sizing.Node, primary: sizing.Node
+    ) -> Projection | None:
+        """Whether the trial fits these machines and its deadline. Only a fit of feature rows is projected."""
+        settings, n_rows = trial.clustering, source.estimated_rows
+        if trial.task != "fit":
+            return None
+        n_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
+        dims = max(1, int(source.row_bytes) // 8) if source.is_sparse else source.n_features
+        workload = sizing.Workload(n_rows, dims, n_clusters, settings.n_neighbors)
+        on_primary = trial.data.graph or settings.coarsen == "driver"
+        if on_primary and sizing.estimate(workload, primary, 1).coarsens_on_spark:
+            gib = sizing.solve_bytes(n_rows, settings.n_neighbors) / 2**30
+            self._problems[f"the graph needs about {gib:,.0f} GiB on one node: use a larger emr.primary_type"] = None
+        if trial.data.graph:
+            return None
+        estimate, workers = sizing.estimate(workload, worker, emr.workers), sizing.recommend_workers(workload, worker)
+        advice = f"the sizing model recommends emr.workers: {workers}"
+        self._problems |= {f"{problem} ({advice})": None for problem in estimate.problems}
+        # A deadline that the user chose outranks a projection.
+        if estimate.seconds > emr.deadline_minutes * 60 and "deadline_minutes" not in emr.model_fields_set:
+            late = f"a trial would take about {estimate.seconds / 60:,.0f} minutes, and be stopped at {emr.deadline_minutes:g}"
+            self._problems[f"{late}: set emr.deadline_minutes, or add workers ({advice})"] = None
+        return Projection(estimate.seconds, workers)
+
+    def _ask(self, check: Callable[[Account, str], str | None], name: str) -> None:
+        if not self._account or (check, name) in self._asked:
+            return
+        self._asked.add((check, name))
+        subject = f"the {check.__name__.strip('_').replace('_', ' ')} {name}"
+        try:
+            problem = check(self._account, name)
+        except Denied as denial:
+            say(f"skipped the check of {subject}: {denial}")
+        except Refused as refusal:
+            missing = re.search(r"NoSuch|NotFound|404", refusal.code)
+            self._problems[f"{subject} does not exist: {SETUP}" if missing else f"{subject}: {refusal}"] = None
+        else:
+            self._problems |= {problem: None} if problem else {}
+
+
+def _bucket(account: Account, name: str) -> None:
+    headers = account.call("s3", "HeadBucket", Bucket=name)["ResponseMetadata"]["HTTPHeaders"]
+    if (region := headers.get("x-amz-bucket-region", account.region)) != account.region:
+        warn(f"the bucket {name} is in {region} and the cluster in {account.region}: AWS bills the transfer")
+
+
+def _service_role(account: Account, name: str) -> None:
+    account.call("iam", "GetRole", RoleName=name.rpartition("/")[2])
+
+
+def _instance_profile(account: Account, name: str) -> None:
+    account.call("iam", "GetInstanceProfile", InstanceProfileName=name.rpartition("/")[2])
+
+
+def _security_configuration(account: Account, name: str) -> None:
+    account.call("emr", "DescribeSecurityConfiguration", Name=name)
+
+
+def _subnet(account: Account, subnet_id: str) -> None:
+    subnet = account.call("ec2", "DescribeSubnets", SubnetIds=[subnet_id])["Subnets"][0]
+    if MANAGED_POLICY_TAG not in [tag["Key"] for tag in subnet.get("Tags", [])]:
+        warn(f"{subnet_id} lacks the tag {MANAGED_POLICY_TAG}=true, which EMR's managed service policy requires")
+
+
+def _wheels(account: Account, folder: str) -> str | None:
+    def plain(name: str) -> str:
+        return re.sub(r"[-_.]+", "-", name.lower())
+
+    files = [plain(address.removeprefix(f"{folder}/")) for address in account.sizes(f"{folder}/")]
+    wanted = {f"{name}=={version}": plain(f"{name}-{version}-") for name, version in pins().items()}
+    missing = [pin for pin, start in wanted.items() if not any(file.startswith(start) for file in files)]
+    return f"{folder} lacks {', '.join(missing)}: `osdsc cluster requirements` lists the pins" if missing else None

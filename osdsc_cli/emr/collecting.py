@@ -49,7 +49,9 @@ def outcome_of(watcher: Watcher, sighting: Sighting, planned: PlannedTrial) -> O
             ended = (step and step.ended) or (cluster and cluster.ended) or sighting.seen
             result = TrialResult.of_failure(cause.text, planned.trial)
             result.bad_input = cause.blame == "settings"
-            outcome = Outcome(result, cause.blame, cause.awaits_log and time.time() < ended + diagnosis.LOG_WAIT_SECONDS)
+            outcome = Outcome(
+                result, cause.blame, cause.awaits_log and time.time() < ended + diagnosis.LOG_WAIT_SECONDS
+            )
     _add_cluster_figures(outcome.result, sighting, planned.id)
     return outcome
 
@@ -113,7 +115,9 @@ class Collector:
                 continue
             outcome = outcome_of(self.watcher, sighting, planned)
             if outcome.blame is None:
-                self._download(planned, outcome.result, attempt_folder(self.watcher.ledger.address, sighting.launch, planned.id))
+                self._download(
+                    planned, outcome.result, attempt_folder(self.watcher.ledger.address, sighting.launch, planned.id)
+                )
             self.folder.record(planned, outcome.result)
             self.outcomes[key] = outcome
             awaits_log |= outcome.awaits_log

@@ -70,13 +70,30 @@ class Ledger:
             raise InputError(f"{origin} has format {version}, and this osdsc reads format {FORMAT}")
         if entries.account != account.id:
             raise InputError(f"{address} ran in account {entries.account}, and these credentials are for {account.id}")
-        account.region = entries.region
+        if any(launch.sent for launch in entries.launches):
+            account.region = entries.region
         return cls(account, address, entries, reply["ETag"])
 
     @classmethod
-    def new(cls, account: Account, address: str) -> Self:
-        """Nothing is written until `save`."""
-        return cls(account, address, Entries(account=account.id, region=account.region))
+    def open(cls, account: Account, address: str, record: RunRecord) -> Self:
+        """The ledger of this same run, or an empty one. Nothing is written until `save`."""
+        try:
+            ledger = cls.load(account, address)
+        except Refused as refusal:
+            if refusal.code != "NoSuchBucket":  # That is reported with the config's other problems.
+                raise
+            ledger = None
+        if ledger and ledger.has_sent:
+            ledger.record().check_same(record, address)
+        return ledger or cls(account, address, Entries(account=account.id, region=account.region))
+
+    def reload(self) -> None:
+        if fresh := self.load(self.account, self.address):
+            self.entries, self._version = fresh.entries, fresh._version
+
+    @property
+    def has_sent(self) -> bool:
+        return any(launch.sent for launch in self.launches)
 
     @property
     def run_id(self) -> str:
@@ -90,14 +107,16 @@ class Ledger:
         return RunRecord.parse(self.account.read(origin := f"{self.address}/{RECORD}") or b"", origin)
 
     def publish(self, record: RunRecord) -> None:
-        """Claim the run's id for this record."""
+        """Claim the run's id for this record. An id whose every request was refused is free again."""
         try:
-            self._write(RECORD, record.model_dump_json(), {"IfNoneMatch": "*"})
+            is_free = self._version and not self.has_sent
+            self._write(RECORD, record.model_dump_json(), {} if is_free else {"IfNoneMatch": "*"})
         except LedgerChanged:
             self.record().check_same(record, self.address)
 
     def save(self) -> None:
         """Succeeds only if nobody else has written since this was read: two processes never both start a trial."""
+        self.entries.region = self.account.region
         condition = {"IfMatch": self._version} if self._version else {"IfNoneMatch": "*"}
         self._version = self._write(LAUNCHES, self.entries.model_dump_json(), condition)
 

@@ -2,9 +2,9 @@
 
 import hashlib
 from functools import cache
-from pathlib import Path
 
 from osdsc.spark.package import job_files
+from osdsc_cli.bundle import bundled
 
 BOOTSTRAP_SCRIPT = "install.sh"
 REQUIREMENTS = "requirements.txt"
@@ -12,11 +12,8 @@ ACCOUNT_TEMPLATE = "account.yaml"
 
 
 def bootstrap_file(name: str) -> bytes:
-    cli = Path(__file__).resolve().parents[1]
-    # A wheel bundles the folder; an editable install leaves it in the checkout.
-    folder = cli / "bundled" / "bootstrap" if (cli / "bundled").is_dir() else cli.parent / "bootstrap"
     # A checkout on Windows may have changed the line ends, which bash would not survive.
-    return (folder / name).read_text().encode()
+    return (bundled("bootstrap") / name).read_text().encode()
 
 
 def digest(*contents: bytes) -> str:

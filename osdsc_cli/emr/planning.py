@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from osdsc.data import open_source, storage
 from osdsc.data.labels import check_labels_output, check_output
@@ -33,6 +34,36 @@ class Order:
     trials: list[PlannedTrial]
     labels: dict[str, str]  # By trial: where its labels go unless the config says.
     projections: list[Projection]
+
+    def __str__(self) -> str:
+        count = f"{len(self.trials)} trial" + "s" * (len(self.trials) > 1)
+        return f"{count} on {self.launch.emr.machines}, at {self.launch.price}"
+
+    @property
+    def operation(self) -> str:
+        return "AddJobFlowSteps" if self.launch.shared else "RunJobFlow"
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "operation": self.operation,
+            "request": self.request,
+            "hourly": self.launch.price.hourly,
+            "projected_seconds": sum(each.seconds for each in self.projections) or None,
+            "recommended_workers": max((each.recommended_workers for each in self.projections), default=None),
+            "most_seconds": sum(settings_of(planned).deadline_minutes * 60 for planned in self.trials),
+        }
+
+    def forecast(self) -> str:
+        def span(seconds: float) -> str:
+            cost = self.launch.price.of(seconds)
+            return f"{seconds / 60:,.1f} minutes" + ("" if cost is None else f" (${cost:,.2f})")
+
+        fields = self.fields()
+        return (
+            f"Besides starting the machines: a projected {span(fields['projected_seconds'])} with the default method, "
+            f"and {span(fields['most_seconds'])} if every trial ran to its deadline. "
+            f"Recommended size: emr.workers: {fields['recommended_workers']}"
+        )
 
 
 def settings_of(planned: PlannedTrial) -> Emr:
@@ -99,7 +130,9 @@ class Planner:
             projections.append(self.preflight.check_fit(trial, source, own, worker, primary))
             files = f"{attempt}/{TRIAL}", f"{attempt}/{RESULT}"
             steps.append(step_request(launch.step_name(planned.id), *files, own, worker, primary, self._account.region))
-            labels[planned.id] = f"{attempt}/labels" + ("/" if source.estimated_rows > MOST_ROWS_FETCHED else ".parquet")
+            labels[planned.id] = f"{attempt}/labels" + (
+                "/" if source.estimated_rows > MOST_ROWS_FETCHED else ".parquet"
+            )
         if self._cluster_id:
             request = {"JobFlowId": self._cluster_id, "Steps": steps}
         else:

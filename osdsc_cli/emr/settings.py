@@ -98,6 +98,11 @@ class Emr(Section):
         default={}, description="Any other RunJobFlow fields. Mappings are merged, and lists are joined."
     )
 
+    @property
+    def machines(self) -> str:
+        workers = f"{self.workers} x {self.instance_type}" + " (Spot)" * self.spot
+        return f"{workers} and a {self.primary_type or self.instance_type} primary node"
+
     @field_validator("release")
     @classmethod
     def _has_python_311(cls, release: str) -> str:

@@ -45,7 +45,9 @@ class Sighting:
         """Dollars so far: all of a cluster of its own, or its steps' time on a long-lived one."""
         if not self.cluster:
             return None if self.launch.cluster_id and self.launch.sent else 0
-        seconds = sum(step.seconds for step in self.steps.values()) if self.launch.shared else self.cluster.billed_seconds
+        seconds = (
+            sum(step.seconds for step in self.steps.values()) if self.launch.shared else self.cluster.billed_seconds
+        )
         return self.launch.price.of(seconds)
 
     def __str__(self) -> str:

@@ -152,6 +152,7 @@ Resources:
             Effect: Allow
             Action:
               - elasticmapreduce:DescribeCluster
+              - elasticmapreduce:DescribeSecurityConfiguration
               - elasticmapreduce:ListClusters
               - elasticmapreduce:ListSupportedInstanceTypes
               - pricing:GetProducts

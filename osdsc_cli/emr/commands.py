@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -28,6 +29,13 @@ run_argument = click.argument("run")
 profile_option = click.option("--profile", metavar="NAME", help="AWS profile. [default: the config's, or the usual]")
 
 
+class TrialState(NamedTuple):
+    trial: str
+    status: str
+    error: str | None = None
+    blame: diagnosis.Blame | None = None
+
+
 def _local_run(run: str) -> RunFolder | None:
     folder = None if storage.is_remote(run) else RunFolder.load(Path(run))
     return folder if folder and folder.experiment.target != EMR else None
@@ -48,35 +56,27 @@ def status(context: click.Context, run: str, profile: str | None, as_json: bool)
     """
     watcher = None
     if folder := _local_run(run):
-        running, name = _is_locked(folder), folder.experiment.name
-        results = [(planned.id, folder.result(planned)) for planned in folder.experiment.trials]
-        waiting = "pending" if running else "not started"
-        trials = [
-            (id, result.status, result.error, None) if result else (id, waiting, None, None) for id, result in results
-        ]
+        running, experiment = _is_locked(folder), folder.experiment
+        states = [_local_state(folder, planned, running) for planned in experiment.trials]
     else:
         watcher = Watcher(RunReference.of(run, profile).ledger)
         watcher.look()
-        experiment, latest = watcher.ledger.record().experiment, watcher.latest()
-        running, name = watcher.running, experiment.name
-        trials = [(planned.id, *_state(watcher, latest.get(planned.id), planned)) for planned in experiment.trials]
+        running, experiment, latest = watcher.running, watcher.ledger.record().experiment, watcher.latest()
+        states = [_state(watcher, latest.get(planned.id), planned) for planned in experiment.trials]
 
-    counts = Counter(state for _, state, _, _ in trials)
+    counts = Counter(state.status for state in states)
     overall = "running" if running else "ok" if set(counts) == {"ok"} else "failed"
     if as_json:
         fields = run_fields(watcher) | {"cost": watcher.cost} if watcher else {}
-        rows = [{"trial": id, "status": state, "error": error} for id, state, error, _ in trials]
-        print_json({"name": name, "status": overall, **fields, "trials": rows})
+        print_json({"name": experiment.name, "status": overall, **fields, "trials": [each._asdict() for each in states]})
     else:
-        print_table(
-            [(id, state, (error or "").partition("\n")[0]) for id, state, error, _ in trials], ("trial", "state", "")
-        )
+        print_table([(each.trial, each.status, (each.error or "").partition("\n")[0]) for each in states])
         lines = [("run", f"{overall}: " + ", ".join(f"{count} {state}" for state, count in counts.items()))]
         if watcher:
             lines += [*(("cluster", str(each)) for each in watcher.sightings), ("estimated cost", cost_line(watcher))]
         click.echo()
         print_table(lines)
-    failure = AwsError.exit_code if any(blame == "aws" for *_, blame in trials) else FAILED
+    failure = AwsError.exit_code if any(state.blame == "aws" for state in states) else FAILED
     context.exit({"running": STILL_RUNNING, "ok": 0, "failed": failure}[overall])
 
 
@@ -88,15 +88,20 @@ def _is_locked(folder: RunFolder) -> bool:
         return True
 
 
-def _state(watcher: Watcher, sighting: Sighting | None, planned: PlannedTrial) -> tuple[str, str | None, str | None]:
-    """A trial's state, its error, and who is to blame."""
+def _local_state(folder: RunFolder, planned: PlannedTrial, running: bool) -> TrialState:
+    if result := folder.result(planned):
+        return TrialState(planned.id, result.status, result.error)
+    return TrialState(planned.id, "pending" if running else "not started")
+
+
+def _state(watcher: Watcher, sighting: Sighting | None, planned: PlannedTrial) -> TrialState:
     if not sighting:
-        return "not started", None, None
+        return TrialState(planned.id, "not started")
     if sighting.is_active(planned.id):
         step = sighting.steps.get(planned.id)
-        return step.state.lower().replace("_", " ") if step else "pending", None, None
-    outcome = outcome_of(watcher, sighting, planned)
-    return "cancelled" if outcome.blame == "user" else outcome.result.status, outcome.result.error, outcome.blame
+        return TrialState(planned.id, step.state.lower().replace("_", " ") if step else "pending")
+    result, blame, _ = outcome_of(watcher, sighting, planned)
+    return TrialState(planned.id, "cancelled" if blame == "user" else result.status, result.error, blame)
 
 
 @click.command()
@@ -112,8 +117,9 @@ def logs(run: str, trial: int | None, profile: str | None) -> None:
     if folder := _local_run(run):
         for planned in _chosen(folder.experiment.trials, trial):
             result, log = folder.result(planned), folder.trial_folder(planned) / "spark.log"
-            texts = [log.exists() and log.read_text(errors="replace"), result and (result.traceback or result.error)]
-            _print_log(f"trial {planned.id}", "\n".join(filter(None, texts)) or None, "has no log")
+            text = log.read_text(errors="replace") if log.exists() else ""
+            failure = (result.traceback or result.error or "") if result else ""
+            _print_log(f"trial {planned.id}", text + failure or None, "has no log")
         return
     watcher = Watcher(RunReference.of(run, profile).ledger)
     watcher.look()

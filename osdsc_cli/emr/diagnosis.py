@@ -27,7 +27,7 @@ _CLUSTER_SIGNS = {
     ),
     r"vCPU (limit|capacity)|quota|LIMIT_?EXCEEDED": "ask for more EC2 vCPUs in Service Quotas, or use fewer workers",
     r"SPOT_PRICE|Spot instance": "Spot nodes were taken back: try again, or set emr.spot to false",
-    r"insufficient EC2 permissions": f"the subnet, its VPC and any security groups need the tag {MANAGED_POLICY_TAG}=true",
+    r"insufficient EC2 permissions": f"tag the subnet, its VPC and any security groups {MANAGED_POLICY_TAG}=true",
 }
 
 

@@ -72,7 +72,7 @@ class Preflight:
         self._problems |= {f"{problem} ({advice})": None for problem in estimate.problems}
         # A deadline that the user chose outranks a projection.
         if estimate.seconds > emr.deadline_minutes * 60 and "deadline_minutes" not in emr.model_fields_set:
-            late = f"a trial would take about {estimate.seconds / 60:,.0f} minutes, and be stopped at {emr.deadline_minutes:g}"
+            late = f"a trial would need about {estimate.seconds / 60:,.0f} minutes, which is past its deadline"
             self._problems[f"{late}: set emr.deadline_minutes, or add workers ({advice})"] = None
         return Projection(estimate.seconds, workers)
 

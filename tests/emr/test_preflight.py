@@ -1,0 +1,103 @@
+"""What is refused, skipped or shown before anything is billed."""
+
+import re
+
+import pytest
+
+from osdsc_cli.emr.package import pins
+
+pytestmark = pytest.mark.emr
+
+BILLION = {"generate": {"kind": "blobs", "n": 1_000_000_000, "dims": 128}}
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"emr": {"s3": "s3://absent/x"}}, "the bucket absent does not exist"),
+        ({"output": {"labels": "s3://absent/labels.csv"}}, "absent"),
+        ({"output": {"labels": "labels.txt"}}, "labels go to a .npy"),
+        ({"data": {"path": "s3://bucket/absent.npy"}}, "no such file"),
+        ({"model": "absent.npz"}, "no such model"),
+        ({"emr": {"service_role": "a", "instance_profile": "b"}}, "role a does not exist.*\n.*profile b does not"),
+        ({"emr": {"instance_type": "m5.large"}}, "does not offer m5.large.*m5.xlarge"),
+        ({"emr": {"primary_type": "m7g.xlarge"}}, "both be x86"),
+        ({"emr": {"executor_memory_gib": 64}}, "do not fit a worker"),
+        ({"emr": {"profile": "absent"}}, r"profile \(absent\) could not be found"),
+        ({"emr": {"run_job_flow": {"EbsRootVolumeSise": 30}}}, "EbsRootVolumeSise"),
+        ({"emr": {"wheels": "s3://bucket/wheels"}}, "lacks .*annoy=="),
+        ({"sweep": {"emr.region": ["us-east-1", "eu-west-1"]}}, "cannot be swept"),
+        ({"data": BILLION}, r"disk.*recommends emr.workers: \d+"),
+        ({"data": BILLION, "emr": {"ebs_gib": 16000}}, "past its deadline"),
+        ({"data": BILLION, "clustering": {"coarsen": "driver"}}, "larger emr.primary_type"),
+        ({"clustering": {"n_clusters": 301}}, "301"),
+        ({"clustering": {"search": "hnsw"}}, "hnsw"),
+    ],
+)
+def test_a_problem_is_found_before_anything_is_uploaded_or_started(user, config, cause):
+    user.config(**config)
+    assert re.search(cause, user.run(expect=2).stderr)
+    assert not user.clusters and not user.keys()
+    assert not (user.folder / "out/run.json").exists()
+
+
+def test_no_credentials(user, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    assert "no AWS credentials" in user.run(expect=2).stderr
+    dry = user.run("--dry-run")
+    assert "nothing is checked against AWS" in dry.stderr
+    assert '"ReleaseLabel": "emr-7.14.0"' in dry.stdout
+    assert not user.aws.calls
+
+
+def test_a_check_that_the_caller_may_not_make_is_skipped_and_said(user):
+    user.config(emr={"subnet": "subnet-1"})
+    user.faults.denied |= {"iam", "ec2", "ListSupportedInstanceTypes"}
+    printed = user.run().stderr
+    for subject in ("service role", "instance profile", "subnet", "instance type"):
+        assert f"skipped the check of the {subject}" in printed
+
+
+def test_a_bad_role_that_could_not_be_checked_is_explained_when_emr_finds_it(user):
+    user.config(emr={"service_role": "absent"})
+    user.faults.denied.add("iam")
+    assert "EMR service role absent is invalid" in user.run(expect=2).stderr
+
+
+def test_a_full_folder_of_wheels_is_accepted_and_passed_to_the_bootstrap(user):
+    for name, version in pins().items():
+        file = f"{name}-{version}.tar.gz" if name == "annoy" else f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
+        user.aws.s3.put_object(Bucket="bucket", Key=f"wheels/{file}", Body=b"")
+    user.config(emr={"wheels": "s3://bucket/wheels/"})
+    request = user.json("cluster", "up", "emr.yaml", "--dry-run")["request"]
+    assert request["BootstrapActions"][0]["ScriptBootstrapAction"]["Args"][-1] == "s3://bucket/wheels"
+
+
+def test_a_dry_run_changes_nothing_and_prints_the_request_that_is_sent(user, monkeypatch):
+    monkeypatch.setattr("osdsc_cli.emr.planning.secrets", type("Fixed", (), {"token_hex": lambda size: "0a"}))
+    (launch,) = user.json("run", "emr.yaml", "--dry-run", "--run-id", "nightly")["launches"]
+    assert not user.clusters and not user.keys()
+    assert [path.name for path in user.folder.iterdir()] == ["emr.yaml"]
+    user.run("--run-id", "nightly")
+    assert user.clusters[0].request == launch["request"]
+
+
+def test_a_dry_run_recommends_a_size_that_passes_the_checks(user):
+    user.config(data=BILLION, emr={"instance_type": "r5.4xlarge"})
+    workers = re.search(r"Recommended size: emr.workers: (\d+)", user.run("--dry-run", expect=2).stderr)[1]
+    user.run("--dry-run", "--set", f"emr.workers={workers}")
+
+
+def test_prices_come_from_the_config_then_aws_then_the_table(user):
+    def hourly(*arguments):
+        return user.json("cluster", "up", "emr.yaml", "--dry-run", *arguments)["hourly"]
+
+    disks = 3 * (64 + 15) * 0.10 / 730
+    assert hourly() == pytest.approx(3 * (0.192 + 0.048) + disks)
+    assert hourly("--set", "emr.instance_type=r7i.xlarge") is None
+    user.faults.denied.remove("pricing")
+    user.aws.prices = {("AmazonEC2", "m5.xlarge"): 0.3, ("ElasticMapReduce", "m5.xlarge"): 0.05}
+    assert hourly() == pytest.approx(3 * 0.35 + disks)
+    user.config(emr={"prices": {"m5.xlarge": 0.1}})
+    assert hourly() == pytest.approx(3 * 0.1 + disks)

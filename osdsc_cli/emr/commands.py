@@ -68,7 +68,9 @@ def status(context: click.Context, run: str, profile: str | None, as_json: bool)
     overall = "running" if running else "ok" if set(counts) == {"ok"} else "failed"
     if as_json:
         fields = run_fields(watcher) | {"cost": watcher.cost} if watcher else {}
-        print_json({"name": experiment.name, "status": overall, **fields, "trials": [each._asdict() for each in states]})
+        print_json(
+            {"name": experiment.name, "status": overall, **fields, "trials": [each._asdict() for each in states]}
+        )
     else:
         print_table([(each.trial, each.status, (each.error or "").partition("\n")[0]) for each in states])
         lines = [("run", f"{overall}: " + ", ".join(f"{count} {state}" for state, count in counts.items()))]

@@ -72,7 +72,10 @@ def test_down_all_ends_only_the_callers_own_and_asks_first(user):
     user.faults.speed, user.faults.page_size = 1000, 5
     user.clusters[0].request["AutoTerminationPolicy"]["IdleTimeout"] = 604800
     mine |= {start_by_hand(user, **{OWNER_TAG: owner}) for _ in range(10)}
-    colleagues, foreign = start_by_hand(user, **{OWNER_TAG: "arn:aws:iam::123456789012:user/other"}), start_by_hand(user)
+    colleagues, foreign = (
+        start_by_hand(user, **{OWNER_TAG: "arn:aws:iam::123456789012:user/other"}),
+        start_by_hand(user),
+    )
 
     listing = user.json("cluster", "list", "--config", "emr.yaml")
     assert {row["cluster"] for row in listing["clusters"]} == mine | {colleagues}

@@ -28,7 +28,7 @@ BILLION = {"generate": {"kind": "blobs", "n": 1_000_000_000, "dims": 128}}
         ({"emr": {"wheels": "s3://bucket/wheels"}}, "lacks .*annoy=="),
         ({"sweep": {"emr.region": ["us-east-1", "eu-west-1"]}}, "cannot be swept"),
         ({"data": BILLION}, r"disk.*recommends emr.workers: \d+"),
-        ({"data": BILLION, "emr": {"ebs_gib": 16000}}, "past its deadline"),
+        ({"data": BILLION, "emr": {"ebs_gib": 16000, "workers": 1, "instance_type": "c5.xlarge"}}, "past its deadline"),
         ({"data": BILLION, "clustering": {"coarsen": "driver"}}, "larger emr.primary_type"),
         ({"clustering": {"n_clusters": 301}}, "301"),
         ({"clustering": {"search": "hnsw"}}, "hnsw"),

@@ -73,7 +73,9 @@ def test_every_setting_reaches_the_request():
         ("TASK", "m7g.2xlarge", 4, "SPOT"),
     ]
     assert groups[2]["EbsConfiguration"]["EbsBlockDeviceConfigs"][0]["VolumeSpecification"]["SizeInGB"] == 500
-    assert request["Configurations"][0]["Properties"]["yarn.node-labels.am.default-node-label-expression"] == "ON_DEMAND"
+    assert (
+        request["Configurations"][0]["Properties"]["yarn.node-labels.am.default-node-label-expression"] == "ON_DEMAND"
+    )
     assert {"subnet-1", "sg-1", "sg-2", "sg-3", "key"} < set(request["Instances"].values())
     names = "ReleaseLabel", "SecurityConfiguration", "ServiceRole", "JobFlowRole", "EbsRootVolumeSize"
     assert [request[name] for name in names] == ["emr-spark-8.1.0", "encrypted", "service", "nodes", 30]
@@ -115,7 +117,11 @@ def test_executors_fit_the_memory_that_yarn_has(instance_type, asked):
 
 def test_the_users_spark_properties_win_until_a_step_is_too_long():
     conf = conf_of(emr(driver_memory_gib=3, spark_conf={"spark.executor.cores": 1, "spark.speculation": True}))
-    assert [conf[f"spark.{name}"] for name in ("driver.memory", "executor.cores", "speculation")] == ["3072m", "1", "true"]
+    assert [conf[f"spark.{name}"] for name in ("driver.memory", "executor.cores", "speculation")] == [
+        "3072m",
+        "1",
+        "true",
+    ]
     with pytest.raises(InputError, match="10,240"):
         step_of(emr(spark_conf={"spark.long": "x" * 10_000}))
 

@@ -45,7 +45,9 @@ def test_times_and_costs_come_from_the_timelines(user):
 
 
 def test_a_sweep_over_machines_gets_a_cluster_for_each_and_ends_them(user):
-    user.config(sweep={"emr.workers": [4, 8], "emr.instance_type": ["m5.xlarge", "m7g.xlarge"], "emr.executor_cores": [1, 2]})
+    user.config(
+        sweep={"emr.workers": [4, 8], "emr.instance_type": ["m5.xlarge", "m7g.xlarge"], "emr.executor_cores": [1, 2]}
+    )
     user.run()
     user.wait_for_clusters_to_end()
     shapes = [each.request["Instances"]["InstanceGroups"][1] for each in user.clusters]
@@ -53,7 +55,9 @@ def test_a_sweep_over_machines_gets_a_cluster_for_each_and_ends_them(user):
         (kind, count) for kind in ("m5.xlarge", "m7g.xlarge") for count in (4, 8)
     ]
     for cluster in user.clusters:
-        cores = [text for step in cluster.steps for text in step.config["HadoopJarStep"]["Args"] if "executor.cores" in text]
+        cores = [
+            text for step in cluster.steps for text in step.config["HadoopJarStep"]["Args"] if "executor.cores" in text
+        ]
         assert cores == ["spark.executor.cores=1", "spark.executor.cores=2"]
     for row in user.rows():
         hardware = json.loads((user.folder / f"out/trials/{row['trial']}/result.json").read_text())["hardware"]

@@ -52,7 +52,9 @@ class ScriptedNode:
         for kind, address in trial.output:
             for name in ("part.parquet", "_SUCCESS") if address and address.endswith("/") else ("",) * bool(address):
                 self._s3.put_object(Body=kind, **_place(address + name))
-        return TrialResult(status="ok", trial=trial, seconds=1, total_seconds=2, n_rows=3, sizes=[2, 1], scores=Scores())
+        return TrialResult(
+            status="ok", trial=trial, seconds=1, total_seconds=2, n_rows=3, sizes=[2, 1], scores=Scores()
+        )
 
 
 def _place(address):

@@ -6,9 +6,12 @@ from typing import NamedTuple
 MIB = 2**20
 # Wide rows are projected before they are stored or shuffled; this allows for a generous number of components.
 PROJECTED_DIMS = 128
-# How many regions a row is sent to, its own included.
-COPIES = 4
+LARGEST_HALO = 3  # times the rows of an average region
+_REGION_BYTES = 48 * MIB
+_REGION_ROWS = (2**13, 2**18)
+_FEWEST_REGIONS = 4
 SOLVE_BYTES_PER_EDGE = 50
+SOLVE_BYTES_PER_COARSE_EDGE = 30
 TASK_BYTES = 1024 * MIB
 START_SECONDS = 20
 READ_SECONDS_PER_VALUE = 2e-8
@@ -35,6 +38,17 @@ class Estimate(NamedTuple):
     disk_bytes: int  # over all workers
     coarsens_on_spark: bool
     problems: tuple[str, ...]  # why the run would not fit; empty when it does
+
+
+def region_count(n_rows: int, dims: int) -> int:
+    """Enough regions that a task's rows, with their halo and its index, stay within TASK_BYTES."""
+    fewest, most = _REGION_ROWS
+    return max(_FEWEST_REGIONS, math.ceil(n_rows / min(max(_REGION_BYTES // (4 * dims), fewest), most)))
+
+
+def coarse_node_count(n_nodes: int, n_clusters: int) -> int:
+    """How far Spark shrinks a graph: far enough to drop most edges, and not so far that groups span clusters."""
+    return min(n_nodes, max(min(n_nodes // 8, 50_000), n_nodes // 2000, 100 * n_clusters))
 
 
 def solve_bytes(n_rows: int, n_neighbors: int) -> int:
@@ -69,7 +83,7 @@ def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     n_rows, dims, _, n_neighbors = workload
     row_bytes, list_bytes = 4 * min(dims, PROJECTED_DIMS) + 4, 8 * n_neighbors + 4
     solvable_rows = node.memory_mib * MIB // 2 // solve_bytes(1, n_neighbors)
-    shuffle = n_rows * COPIES * (row_bytes + list_bytes)
+    shuffle = n_rows * (1 + LARGEST_HALO) * (row_bytes + list_bytes)
     disk = shuffle + n_rows * (row_bytes + list_bytes)
     task_seconds = n_rows * (dims * READ_SECONDS_PER_VALUE + SEARCH_SECONDS_PER_ROW)
     seconds = START_SECONDS + task_seconds / (workers * _task_slots(node))

@@ -1,0 +1,143 @@
+"""For a graph that no node can hold: shrink it in its regions, cut the small graph, and carry the labels back down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.errors import OsdscError
+from osdsc.graph import Graph
+from osdsc.graph.coarsen import coarsen, contract, subgraph
+from osdsc.graph.components import find_components
+from osdsc.partition.polish import polish
+from osdsc.settings import Clustering
+from osdsc.spark.exchange import DRIVER, Addressed, Mail, gather
+from osdsc.spark.rows import table_labels, to_tables
+from osdsc.spark.shards import Shard, Sharded, receive, weigh
+from osdsc.spark.sizing import SOLVE_BYTES_PER_COARSE_EDGE, coarse_node_count
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+
+_FEWEST_GROUPS = 8  # In a region.
+
+
+class Coarse(NamedTuple):
+    """The small graph on the driver. Region r's groups are its nodes from `offsets[r]` on."""
+
+    graph: Graph
+    rows: NDArray[np.int32]  # One row of each node.
+    offsets: NDArray[np.int64]
+    grouped: Mail
+
+
+class CoarseRows(NamedTuple):
+    """One region's part of the small graph. Its edges name their far ends as the whole graph does."""
+
+    graph: Graph
+    rows: NDArray[np.int32]
+
+
+def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coarse:
+    """Merge nodes until the driver can solve the graph in `memory` bytes. Each further try keeps a quarter as many."""
+    most_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
+    n_nodes = sum(sharded.region_sizes)
+    share, edges_before = coarse_node_count(n_nodes, most_clusters) / n_nodes, np.inf
+    while True:
+        grouped = sharded.mail.relay(partial(group_region, share, sharded.typical_scale, settings))
+        offsets = np.cumsum([0, *grouped.deliver()])
+        contracted = grouped.relay(partial(contract_region, offsets))
+        n_edges = sum(contracted.deliver())
+        if n_edges * SOLVE_BYTES_PER_COARSE_EDGE <= memory:
+            parts = gather(contracted.open(lambda region, parcels: parcels), 8 * n_edges)
+            return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped)
+        if n_edges > 0.9 * edges_before or offsets[-1] < 8 * most_clusters:
+            raise OsdscError(
+                f"the graph shrinks no further than {n_edges:,} edges, which need "
+                f"{n_edges * SOLVE_BYTES_PER_COARSE_EDGE / 1e9:.2g} GB on the driver; it has {memory / 1e9:.2g} GB free"
+            )
+        share, edges_before = share / 4, n_edges
+
+
+def group_region(share: float, typical: float, settings: Clustering, region: int, parcels: list[Any]) -> Iterator[Any]:
+    """Merge the region's nodes into about this share as many groups. A group is named by (region, number)."""
+    shard = weigh(parcels, typical, settings)
+    inner = subgraph(shard.graph, np.arange(shard.graph.n_nodes) < shard.n_own)
+    # Pieces that touch only across the border cannot merge here, and must not push the others to merge too far.
+    most = max(int(share * shard.n_own), _FEWEST_GROUPS) + int(find_components(inner).max())
+    groups = coarsen(inner, most, np.random.default_rng([settings.seed, region])).ancestors()
+    yield DRIVER, int(groups.max()) + 1
+    yield from shard.share(np.column_stack([np.full_like(groups, region), groups]))
+
+
+def _coarse_nodes(offsets: NDArray[np.int64], names: NDArray[np.int32]) -> NDArray[np.int32]:
+    return (offsets[names[:, 0]] + names[:, 1]).astype(np.int32)
+
+
+def contract_region(offsets: NDArray[np.int64], region: int, parcels: list[Any]) -> Iterator[Addressed]:
+    shard, names = receive(parcels)
+    nodes, groups = np.unique(_coarse_nodes(offsets, names), return_inverse=True)
+    whole = contract(shard.graph, groups.astype(np.int32))
+    start, stop = np.searchsorted(nodes, offsets[region : region + 2])
+    own = Graph(
+        whole.indptr[start : stop + 1],
+        nodes[whole.indices],
+        whole.weights,
+        whole.volumes[start:stop],
+        whole.sizes[start:stop],
+    )
+    yield DRIVER, len(own.indices)
+    yield region, CoarseRows(own, shard.nodes.rows[np.unique(groups[: shard.n_own], return_index=True)[1]])
+
+
+def assemble(parts: Iterator[CoarseRows], n_nodes: int, n_edges: int) -> tuple[Graph, NDArray[np.int32]]:
+    edges = np.zeros(n_nodes + 1, np.int64), np.empty(n_edges, np.int32), np.empty(n_edges, np.float32)
+    graph, rows, node = Graph(*edges, np.empty(n_nodes), np.empty(n_nodes)), np.empty(n_nodes, np.int32), 0
+    for part, part_rows in parts:
+        first, nodes = graph.indptr[node], slice(node, node + part.n_nodes)
+        graph.indptr[1:][nodes] = first + part.indptr[1:]
+        graph.indices[first : first + len(part.indices)] = part.indices
+        graph.weights[first : first + len(part.indices)] = part.weights
+        graph.volumes[nodes], graph.sizes[nodes], rows[nodes] = part.volumes, part.sizes, part_rows
+        node = nodes.stop
+    return graph, rows
+
+
+def carry_down(
+    coarse: Coarse, labels: NDArray[np.int32], bounds: NDArray[np.int64]
+) -> tuple[RDD[NDArray[np.int32]], NDArray[np.int64]]:
+    """Every table's labels, from those of the small graph, and the clusters' sizes.
+
+    Boundary nodes move where that lowers the cut. Between two such rounds, the regions learn each other's moves.
+    """
+    totals = np.bincount(labels + 1, coarse.graph.volumes)  # Counted from -1, the label of a node with no edge.
+    moved = coarse.grouped.relay(partial(label_region, coarse.offsets, labels, totals))
+    sent = Mail(moved.open(partial(finish_region, totals, bounds)), len(bounds) - 1)
+    sizes = np.sum(sent.deliver(), axis=0)[1:]
+    by_size = np.argsort(-sizes, kind="stable")
+    numbers = np.append(np.argsort(by_size), -1).astype(np.int32)
+    return sent.open(lambda table, parcels: [numbers[table_labels(bounds, table, parcels)]]), sizes[by_size]
+
+
+def label_region(
+    offsets: NDArray[np.int64], labels: NDArray[np.int32], totals: NDArray[np.float64], region: int, parcels: list[Any]
+) -> Iterator[Addressed]:
+    shard, names = receive(parcels)
+    return shard.share(_polished(shard, labels[_coarse_nodes(offsets, names)], totals))
+
+
+def finish_region(
+    totals: NDArray[np.float64], bounds: NDArray[np.int64], region: int, parcels: list[Any]
+) -> Iterator[Addressed]:
+    shard, labels = receive(parcels)
+    labels = _polished(shard, labels, totals)[shard.nodes.member_nodes]
+    yield DRIVER, np.bincount(labels + 1, minlength=len(totals))
+    yield from to_tables(bounds, shard.nodes.members, labels)
+
+
+def _polished(shard: Shard, labels: NDArray[np.int32], totals: NDArray[np.float64]) -> NDArray[np.int32]:
+    return polish(shard.graph, labels + 1, n_movable=shard.n_own, totals=totals)[: shard.n_own] - 1

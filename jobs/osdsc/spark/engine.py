@@ -1,0 +1,258 @@
+"""The engine that keeps the rows in Spark's tasks. It reads, labels, writes and scores them there."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from osdsc import scores
+from osdsc.data import Source, Table, open_source, read_labels, write_labels
+from osdsc.data import labels as label_files
+from osdsc.data.source import Piece
+from osdsc.fit import Fit
+from osdsc.in_process import InProcess, open_for_model
+from osdsc.model import Model, keep_rates, save_embedding
+from osdsc.portrait import Portrait, portray_sample, sample_quotas
+from osdsc.spark.digest import Digest, digest_table, merge_digests, silhouette_rate
+from osdsc.spark.exchange import gather, task_errors
+from osdsc.spark.pipeline import check_settings, cluster_rows, count_labels
+from osdsc.spark.rows import Rows
+from osdsc.stopwatch import Stopwatch
+from osdsc.trial import Findings, Labeled, Trial
+
+if TYPE_CHECKING:
+    from pyspark import RDD, SparkContext
+
+_PIECE_BYTES = (2**20, 2**26)
+_ID_BYTES = 48
+_PROCESS_LIST_SECONDS = 1
+
+
+class Spark:
+    """`piece_bytes` sets how finely the input is cut; unset, every core gets a few pieces."""
+
+    def __init__(self, context: SparkContext, piece_bytes: int | None = None) -> None:
+        self.name = f"spark {context.master}"
+        self._context, self._piece_bytes = context, piece_bytes
+        self._processes: list[psutil.Process] = []
+        self._listed = -np.inf
+
+    def memory_bytes(self) -> int:
+        """Of the JVM and the Python processes that it started. Executors on other machines are not counted."""
+        if time.monotonic() > self._listed + _PROCESS_LIST_SECONDS:
+            top = first_process()
+            self._processes, self._listed = [top, *top.children(recursive=True)], time.monotonic()
+        total = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
+
+    def label(self, trial: Trial, watch: Stopwatch) -> Labeled:
+        with task_errors():
+            with watch.stage("read"):
+                model = Model.load(trial.model) if trial.model else None
+                source = open_for_model(trial.data, model) if model else open_source(trial.data)
+                trial.check_outputs(source)
+                if source.is_sparse or trial.data.graph:
+                    pieces = None
+                else:
+                    if trial.task == "fit":
+                        check_settings(trial.clustering)
+                    pieces = self._cut(source)
+            if pieces is None:
+                return _on_driver(trial, watch)
+            if trial.labels:
+                return self._read_labels(trial, source, pieces)
+            if model:
+                return self._predict(trial, source, pieces, model, watch)
+            return self._fit(trial, source, pieces, watch)
+
+    def _cut(self, source: Source) -> list[Piece]:
+        even = source.estimated_rows * source.row_bytes / (2 * self._context.defaultParallelism)
+        piece_bytes = self._piece_bytes or int(np.clip(even, *_PIECE_BYTES))
+        return source.pieces(piece_bytes, lambda work, items: self._each(items).map(work).collect())
+
+    def _each(self, items: list[Any]) -> RDD[Any]:
+        return self._context.parallelize(items, len(items))
+
+    def _rows(self, source: Source, pieces: list[Piece]) -> Rows:
+        # One piece keeps its truth file, so that a file that does not match is refused before the costly stages.
+        light = [pieces[0], *(replace(piece, truth_file=None) for piece in pieces[1:])]
+        bounds = np.array([0, *(piece.stop for piece in pieces)])
+        return Rows(self._each(light).map(Piece.read), bounds, source.n_features)
+
+    def _beside_tables(self, pieces: list[Piece], labels: RDD[NDArray[np.int32]]) -> RDD[tuple[Table, np.ndarray]]:
+        shared = self._context.broadcast(pieces)
+        return labels.mapPartitionsWithIndex(lambda index, held: [(shared.value[index].read(), own) for own in held])
+
+    def _fit(self, trial: Trial, source: Source, pieces: list[Piece], watch: Stopwatch) -> LabeledPieces:
+        rows, embedding = self._rows(source, pieces), bool(trial.output.embedding)
+        labels, sizes, fit = cluster_rows(rows, trial.clustering, watch, source.review, embedding=embedding)
+        return LabeledPieces(trial, source, rows.count, self._beside_tables(pieces, labels), sizes, fit)
+
+    def _predict(
+        self, trial: Trial, source: Source, pieces: list[Piece], model: Model, watch: Stopwatch
+    ) -> LabeledPieces:
+        from pyspark import StorageLevel
+
+        rows, shared, n_clusters = self._rows(source, pieces), self._context.broadcast(model), model.labels.max() + 1
+        with watch.stage("labels"):
+            predicted = rows.tables.map(lambda table: (_predict_table(shared.value, table), table.gaps()))
+            predicted.persist(StorageLevel.DISK_ONLY)
+            counted = predicted.map(lambda found: (count_labels(found[0], n_clusters), found[1])).collect()
+            sizes, gaps = (reduce(operator.add, column) for column in zip(*counted, strict=True))
+        fit = Fit(np.empty(0, np.int32), feature_map=model.feature_map, notes=source.review(gaps))
+        labeled = self._beside_tables(pieces, predicted.keys())
+        return LabeledPieces(trial, source, rows.count, labeled, np.trim_zeros(sizes, "b"), fit)
+
+    def _read_labels(self, trial: Trial, source: Source, pieces: list[Piece]) -> LabeledPieces:
+        labeled = self._each(pieces).map(partial(_read_labeled, str(trial.labels), pieces[-1].stop))
+        unsized, no_fit = np.empty(0, np.int64), Fit(np.empty(0, np.int32))
+        found = LabeledPieces(trial, source, pieces[-1].stop, labeled, unsized, no_fit)
+        no_fit.notes.extend(source.review(found.digest.gaps))
+        return found
+
+
+def first_process() -> psutil.Process:
+    """spark-submit's JVM if that started this process, and otherwise this process."""
+    return psutil.Process(os.getppid() if "PYSPARK_GATEWAY_PORT" in os.environ else os.getpid())
+
+
+def _on_driver(trial: Trial, watch: Stopwatch) -> Labeled:
+    labeled = InProcess().label(trial, watch)
+    note = "A graph or sparse input is not spread over Spark's tasks: the driver did all the work."
+    return replace(labeled, table=labeled.table.noting([note]))
+
+
+def _predict_table(model: Model, table: Table) -> NDArray[np.int32]:
+    return table.all_labels(model.predict(table.usable_points(), table.feature_names))
+
+
+def _read_labeled(uri: str, n_rows: int, piece: Piece) -> tuple[Table, np.ndarray]:
+    table = piece.read()
+    return table, np.where(table.usable, read_labels(uri, table, n_rows), -1)
+
+
+def _finish_table(
+    output: str | None, rates: float | np.ndarray, seed: int, labeled: tuple[Table, np.ndarray]
+) -> tuple[Digest, Any]:
+    """A table's digest, and whatever the driver needs to write its labels into one file."""
+    table, labels = labeled
+    digest = digest_table(table, labels, rates, seed)
+    if output and label_files.is_folder(output):
+        label_files.write_part(output, labels, table)
+    elif output:
+        return digest, labels if _is_array(output) else label_files.label_frame(labels, table)
+    return digest, None
+
+
+def _is_array(output: str) -> bool:
+    return output.lower().endswith(".npy")
+
+
+@dataclass(frozen=True, eq=False)
+class LabeledPieces:
+    trial: Trial
+    source: Source
+    n_rows: int
+    tables: RDD[tuple[Table, np.ndarray]]
+    sizes: NDArray[np.int64]  # Empty for another tool's labels, which may be huge numbers.
+    fit: Fit
+
+    @property
+    def findings(self) -> Findings:
+        findings = Findings(
+            n_rows=self.n_rows,
+            n_features=self.source.n_features,
+            sizes=self.sizes.tolist(),
+            unclustered=self.digest.unclustered,
+            notes=[*self.source.notes, *self.digest.notes],
+        )
+        return findings.with_fit(self.fit)
+
+    @property
+    def _budget(self) -> float:
+        return scores.THOROUGH if self.trial.precise_scores else scores.QUICK
+
+    @property
+    def _silhouette_rate(self) -> float:
+        return silhouette_rate(self.n_rows, self.source.n_features, len(self.sizes), self._budget)
+
+    @property
+    def _portrait_rates(self) -> np.ndarray:
+        return sample_quotas(self.sizes) / np.maximum(self.sizes, 1)
+
+    @property
+    def _model_rates(self) -> np.ndarray:
+        return keep_rates(self.sizes, self.source.n_features)
+
+    @cached_property
+    def digest(self) -> Digest:
+        """The last pass over the input. It writes the labels, and draws the samples for all that follows."""
+        trial, output, source = self.trial, self.trial.output.labels, self.source
+        rates: Any = self._silhouette_rate
+        if trial.portrait and len(self.sizes):
+            rates = np.maximum(rates, self._portrait_rates)
+        if trial.output.model:
+            rates = np.maximum(rates, self._model_rates)
+        in_parts = output is not None and label_files.is_folder(output)
+        row_bytes = 0 if in_parts else _ID_BYTES + 2 * source.row_bytes * trial.data.keep_columns
+        sampled = np.sum(rates * self.sizes) if len(self.sizes) else rates * self.n_rows
+        finished = self.tables.map(partial(_finish_table, output, rates, trial.clustering.seed))
+        digests = []
+
+        def parts() -> Iterator[Any]:
+            for digest, part in gather(finished, self.n_rows * row_bytes + sampled * source.row_bytes):
+                digests.append(digest)
+                yield part
+
+        with task_errors():
+            if output and in_parts:
+                label_files.start_parts(output)
+            if not output or in_parts:
+                list(parts())
+            elif _is_array(output):
+                write_labels(output, np.concatenate(list(parts())), Table(np.empty((0, 0))))
+            else:
+                label_files.write_frames(output, parts())
+            if output and in_parts:
+                label_files.finish_parts(output)
+        return merge_digests(digests)
+
+    def save(self) -> None:
+        output, fit, sample = self.trial.output, self.fit, self.digest.sample
+        if output.model:
+            sample, seed, names = sample.at(self._model_rates), self.trial.clustering.seed, self.source.feature_names
+            Model.build(sample.points, sample.labels, fit.feature_map, seed=seed, feature_names=names).save(
+                output.model
+            )
+        if output.embedding and (embedding := fit.embedding()) is not None:
+            clustered = fit.labels >= 0
+            save_embedding(output.embedding, embedding[clustered], fit.eigenvalues, clustered)
+
+    def score(self) -> scores.Scores:
+        return self.digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget)
+
+    def portray(self) -> Portrait:
+        sample = self.digest.sample.at(self._portrait_rates)
+        return portray_sample(
+            sample.labels,
+            sample.points,
+            sizes=self.sizes,
+            ids=sample.names,
+            truth=sample.truth,
+            table=self.digest.contingency,
+            feature_names=self.source.feature_names,
+            transform=self.fit.feature_map.apply,
+        )

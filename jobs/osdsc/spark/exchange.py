@@ -1,0 +1,87 @@
+"""The two ways that arrays move: between tasks as packed parcels, and to the driver in bounded batches."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from osdsc.errors import InputError, OsdscError
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+
+Item = TypeVar("Item")
+Addressed = tuple[int, Any]
+DRIVER = -1
+
+
+class Mail:
+    """One shuffle of (address, parcel) pairs, to numbered boxes or to the DRIVER.
+
+    A task keeps state by posting it to itself. Nothing is cached, so Spark can rebuild whatever a lost worker held.
+    """
+
+    def __init__(self, sent: RDD[Addressed], n_boxes: int) -> None:
+        self.n_boxes = n_boxes
+        self._boxes = sent.mapPartitionsWithIndex(_stamp).partitionBy(n_boxes + 1, itemgetter(0))
+
+    def open(self, step: Callable[[int, list[Any]], Iterable[Item]]) -> RDD[Item]:
+        """Call `step(box, parcels)` in a task for each box. Parcels come in the order of their senders."""
+        return self._boxes.mapPartitionsWithIndex(partial(_open, step, self.n_boxes))
+
+    def relay(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Mail:
+        return Mail(self.open(step), self.n_boxes)
+
+    def deliver(self) -> list[Any]:
+        """Run everything up to this shuffle, as one job, and return the driver's parcels."""
+        return self._boxes.context.runJob(self._boxes, _in_order, [self.n_boxes])
+
+
+def _stamp(sender: int, sent: Iterable[Addressed]) -> Iterator[tuple[tuple[int, int, int], Any]]:
+    for serial, (address, parcel) in enumerate(sent):
+        yield (int(address), sender, serial), parcel
+
+
+def _in_order(stamped: Iterable[tuple[Any, Any]]) -> list[Any]:
+    return [parcel for _, parcel in sorted(stamped, key=itemgetter(0))]
+
+
+def _open(step: Callable[[int, list[Any]], Iterable[Item]], n_boxes: int, box: int, stamped: Any) -> Iterable[Item]:
+    parcels = _in_order(stamped)  # Even when unused: Spark discards a worker that leaves input unread.
+    return step(box, parcels) if box < n_boxes else ()
+
+
+def gather(rdd: RDD[Item], total_bytes: float) -> Iterator[Item]:
+    """Stream an RDD to the driver in order, in as few jobs as the JVM's heap and Spark's result limit allow."""
+    context: Any = rdd.context
+    heap = context._jvm.Runtime.getRuntime().maxMemory()
+    limit = context._jsc.sc().conf().getSizeAsBytes("spark.driver.maxResultSize", "1g") or heap
+    count = rdd.getNumPartitions()
+    batch = math.ceil(count / math.ceil((total_bytes + 1) / min(heap / 4, limit / 2)))
+    for start in range(0, count, batch):
+        items = context.runJob(rdd, iter, range(start, min(start + batch, count)))[::-1]
+        while items:
+            yield items.pop()
+
+
+@contextmanager
+def task_errors() -> Iterator[None]:
+    """Raise a task's error as itself, without the page of Java stack trace that Spark wraps it in."""
+    from py4j.protocol import Py4JJavaError
+
+    try:
+        yield
+    except Py4JJavaError as error:
+        text = str(error)
+        if own := re.search(r"^osdsc\.[\w.]*?(\w+Error): (.*)", text, re.MULTILINE):
+            raise (InputError if own[1] == InputError.__name__ else OsdscError)(own[2]) from error
+        print(text, file=sys.stderr)
+        causes = re.findall(r"^(?:: |Caused by: )?([\w.]+(?:Error|Exception): .*)", text, re.MULTILINE)
+        in_python = [cause for cause in causes if not cause.startswith(("org.", "java.", "scala."))]
+        raise OsdscError(f"Spark failed: {[*in_python, *causes, text.strip()][0][:600]}") from error

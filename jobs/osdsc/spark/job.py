@@ -1,0 +1,66 @@
+"""What spark-submit runs: read a trial, run it, and write its result, whatever happens."""
+
+import argparse
+import os
+import sys
+import threading
+import time
+from collections.abc import Sequence
+
+from osdsc.data import storage
+from osdsc.spark.package import STAGE_PREFIX
+from osdsc.trial import Trial, TrialResult, run_trial
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0 when the trial is done, 1 when it failed, and 2 when its input was bad."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trial", help="the trial's JSON: a path or an s3:// address")
+    parser.add_argument("result", help="where to write the result's JSON")
+    parser.add_argument("--deadline", type=float, help="seconds after which the job fails instead of running on")
+    options = parser.parse_args(arguments)
+    ending = threading.Lock()  # Never released: of the job and its watchdog, only the first may write.
+
+    def end(result: TrialResult) -> int:
+        ending.acquire()
+        if result.error:
+            print(result.traceback or result.error, file=sys.stderr, flush=True)
+        storage.write_bytes(options.result, result.model_dump_json().encode())
+        return 0 if result.status == "ok" else 2 if result.bad_input else 1
+
+    def give_up() -> None:
+        try:
+            end(TrialResult.of_failure(f"the job was stopped at its deadline of {options.deadline:g} s", trial))
+        finally:
+            os._exit(1)  # spark-submit then stops the application, even if the main thread hangs.
+
+    trial = None
+    if options.deadline is not None:
+        watchdog = threading.Timer(options.deadline, give_up)
+        watchdog.daemon = True
+        watchdog.start()
+    try:
+        trial = Trial.model_validate_json(storage.read_bytes(options.trial))
+        result = _run(trial)
+    except Exception as error:
+        result = TrialResult.of_failure(error, trial)
+    return end(result)
+
+
+def _run(trial: Trial) -> TrialResult:
+    from concurrent.futures import ThreadPoolExecutor
+    from importlib import import_module
+
+    from pyspark import SparkContext
+
+    with ThreadPoolExecutor(1) as background:  # Python is idle while the JVM starts its context.
+        loading = background.submit(import_module, "osdsc.spark.engine")
+        context = SparkContext.getOrCreate()
+    engine = loading.result()
+    from osdsc.threads import thread_pool
+
+    launched = min(engine.first_process().create_time(), time.time())
+    with thread_pool(trial.clustering.threads):
+        return run_trial(
+            trial, engine.Spark(context), lambda step: print(STAGE_PREFIX + step, flush=True), launched=launched
+        )

@@ -1,0 +1,239 @@
+"""The method on Spark: map and search in tasks, then cut the graph on the driver, shrunk first if it is too large."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.data.memory import available_memory
+from osdsc.data.table import Gaps, Table
+from osdsc.duplicates import collapse
+from osdsc.errors import InputError
+from osdsc.features import FeatureMap, fit_feature_map, sample_rows
+from osdsc.fit import Fit
+from osdsc.kmeans import nearest_center
+from osdsc.neighbors import Neighbors
+from osdsc.pipeline import check_cluster_count, cluster_graph, cluster_neighbors, with_recall
+from osdsc.settings import Clustering
+from osdsc.spark import regions, thesis
+from osdsc.spark.coarsening import carry_down, coarsen_on_spark
+from osdsc.spark.exchange import gather
+from osdsc.spark.rows import Rows, Taken, mapped_rows
+from osdsc.spark.search import Check, Lists, Nodes, Probes, recall, search_regions
+from osdsc.spark.shards import shard_lists
+from osdsc.spark.sizing import PROJECTED_DIMS, solve_bytes
+from osdsc.stopwatch import Stopwatch
+from osdsc.threads import thread_pool
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+
+MEMORY_CONF = "spark.osdsc.driverMemory"
+_RAW_SAMPLE_VALUES = 2**24
+_PROBES = 96
+
+
+class Clustered(NamedTuple):
+    """Partition i of `labels` holds one array, the labels of table i. `fit` has the rest; its own labels are unused."""
+
+    labels: RDD[NDArray[np.int32]]
+    sizes: NDArray[np.int64]
+    fit: Fit
+
+
+def check_settings(settings: Clustering) -> None:
+    if settings.search not in ("auto", "cells", "annoy"):
+        raise InputError(
+            f"search: {settings.search} needs every row in one process, so it cannot run on Spark: "
+            "use search: cells or annoy, or run without a master"
+        )
+
+
+def cluster_rows(
+    rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]], *, embedding: bool = False
+) -> Clustered:
+    """Cluster the rows. `review` turns the input's gaps into notes, or refuses them before the costly stages.
+
+    With `embedding`, a run that could not give one is refused.
+    """
+    check_settings(settings)
+    if rows.count >= 2**31:
+        raise InputError(f"the input has {rows.count:,} rows, and the most that can be clustered is {2**31 - 1:,}")
+    check_cluster_count(settings, rows.count, "rows")
+    memory = driver_memory(rows.tables.context)
+    too_large = settings.coarsen == "auto" and solve_bytes(rows.count, settings.n_neighbors) > memory
+    coarsens = (too_large or settings.coarsen == "spark") and not thesis.runs_on_mllib(settings)
+    if coarsens and embedding:
+        raise InputError("a graph that is coarsened on Spark has no embedding of each row: set coarsen: driver")
+
+    with thread_pool(settings.threads):
+        feature_map, sample, notes = _fit_features(rows, settings, watch, review)
+        if settings.method == "kmeans":
+            clustered = _cluster_by_kmeans(rows, feature_map, settings, watch)
+        else:
+            with watch.stage("neighbors"):
+                lists, n_regions = _search(rows, feature_map, sample, settings)
+            # One region means a few hundred distinct rows at most, which leaves nothing to shrink.
+            if thesis.runs_on_mllib(settings) and n_regions > 1:
+                clustered = _solve_by_mllib(rows, lists, n_regions, settings, watch)
+            elif coarsens and n_regions > 1:
+                clustered = _solve_coarsened(rows, lists, n_regions, feature_map, memory, settings, watch)
+            else:
+                clustered = _solve_on_driver(rows, lists, feature_map, settings, watch)
+    notes += feature_map.notes + clustered.fit.notes
+    return clustered._replace(fit=replace(clustered.fit, feature_map=feature_map, notes=notes))
+
+
+def driver_memory(context: Any) -> int:
+    """Bytes that the driver's Python process may still take."""
+    conf = context._jsc.sc().conf()
+    limits = [available_memory(), conf.getSizeAsBytes(MEMORY_CONF, f"{2**62}b")]
+    if conf.get("spark.submit.deployMode", "client") == "cluster":  # Python then lives in a container's overhead.
+        overhead = conf.get("spark.driver.memoryOverhead", "384")
+        limits.append(context._jvm.org.apache.spark.network.util.JavaUtils.byteStringAsMb(overhead) << 20)
+    return min(limits)
+
+
+def _fit_features(
+    rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]]
+) -> tuple[FeatureMap, Taken, list[str]]:
+    """The feature map, a mapped sample to plan the search by, and notes. One pass, unless that sample is large."""
+
+    def draw(dims: int) -> NDArray[np.int64]:
+        rng = np.random.default_rng([settings.seed, 1])
+        return np.sort(rng.choice(rows.count, regions.sample_size(rows.count, dims), replace=False))
+
+    fitting, planning = sample_rows(rows.count, settings), draw(min(rows.n_features, PROJECTED_DIMS))
+    at_once = len(planning) * rows.n_features <= _RAW_SAMPLE_VALUES
+    with watch.stage("read"):
+        numbers, points, gaps = rows.take(np.union1d(fitting, planning) if at_once else fitting)
+        notes = review(gaps)
+    with watch.stage("features"):
+        feature_map = fit_feature_map(points[np.isin(numbers, fitting)], settings)
+        usable = feature_map.usable(points)
+        if not usable.any():
+            raise InputError("nearly every row is all zeros, and such a row has no direction under metric: cosine")
+        sample = Taken(numbers[usable], feature_map.apply(points[usable]), gaps)
+        if len(numbers) + gaps.unusable_rows < regions.sample_size(rows.count, sample.points.shape[1]):
+            sample = rows.take(draw(sample.points.shape[1]), feature_map)
+    return feature_map, sample, notes
+
+
+def _search(rows: Rows, feature_map: FeatureMap, sample: Taken, settings: Clustering) -> tuple[RDD[Lists], int]:
+    firsts = collapse(sample.points).firsts
+    probed = firsts[:: len(firsts) // _PROBES + 1]
+    probes = Probes(sample.numbers[probed], sample.points[probed])
+    if settings.search == "annoy" and len(firsts) > 1:
+        return thesis.search_annoy(rows, feature_map, probes, settings)
+    atlas = regions.draw_atlas(sample.points[firsts], rows.count, settings)
+    return search_regions(rows, feature_map, atlas, probes, settings), atlas.n_regions
+
+
+def _solve_on_driver(
+    rows: Rows, lists: RDD[Lists], feature_map: FeatureMap, settings: Clustering, watch: Stopwatch
+) -> Clustered:
+    with watch.stage("neighbors"):
+        parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
+        joined = join_lists(gather(parts, rows.count * (8 * settings.n_neighbors + 12)), rows.count)
+    _check_distinct(settings, len(joined.counts))
+    fit = Fit(np.zeros(1, np.int32))
+    if len(joined.counts) > 1:
+        locate = rows.locator(joined.rows, feature_map)
+        fit = with_recall(cluster_neighbors(joined.neighbors, joined.counts, locate, settings, watch), joined.recall)
+    return _spread(rows, fit.take(joined.row_nodes))
+
+
+class Joined(NamedTuple):
+    """The lists of all regions, with neighbours named by node. A row that is in no region has node -1."""
+
+    neighbors: Neighbors
+    counts: NDArray[np.float64]
+    rows: NDArray[np.int32]
+    row_nodes: NDArray[np.int32]
+    recall: float
+
+
+def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> Joined:
+    """Fill arrays as the parts arrive, so that the driver never holds the lists twice."""
+    node_rows, row_nodes = np.empty(n_rows, np.int32), np.full(n_rows, -1, np.int32)
+    spans: list[slice] = []
+    checks = []
+    for nodes, found, check in parts:
+        if not spans:
+            ids, distances = (np.empty((n_rows, part.shape[1]), part.dtype) for part in found)
+        start = spans[-1].stop if spans else 0
+        spans.append(span := slice(start, start + len(nodes.rows)))
+        ids[span], distances[span], node_rows[span] = *found, nodes.rows
+        row_nodes[nodes.members] = nodes.member_nodes + start
+        checks.append(check)
+    for span in spans:
+        ids[span] = row_nodes[ids[span]]
+    every = slice(spans[-1].stop)
+    counts = np.bincount(row_nodes + 1)[1:].astype(np.float64)
+    return Joined(Neighbors(ids[every], distances[every]), counts, node_rows[every], row_nodes, recall(checks))
+
+
+def _solve_coarsened(
+    rows: Rows,
+    lists: RDD[Lists],
+    n_regions: int,
+    feature_map: FeatureMap,
+    memory: int,
+    settings: Clustering,
+    watch: Stopwatch,
+) -> Clustered:
+    with watch.stage("neighbors"):
+        sharded = shard_lists(lists, n_regions, rows.count, settings)
+    _check_distinct(settings, sum(sharded.region_sizes))
+    with watch.stage("affinity"):
+        coarse = coarsen_on_spark(sharded, memory, settings)
+    fit = cluster_graph(coarse.graph, rows.locator(coarse.rows, feature_map), settings, watch)
+    with watch.stage("labels"):
+        labels, sizes = carry_down(coarse, fit.labels, rows.bounds)
+    note = f"Coarsened the graph on Spark, from {sum(sharded.region_sizes):,} nodes to {coarse.graph.n_nodes:,}."
+    fit = replace(fit, embedding=lambda: None, notes=[note, *fit.notes])
+    return Clustered(labels, sizes, with_recall(fit, sharded.recall))
+
+
+def _solve_by_mllib(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Clustered:
+    with watch.stage("neighbors"):
+        sharded = shard_lists(lists, n_regions, rows.count, settings)
+    _check_distinct(settings, sum(sharded.region_sizes))
+    return _spread(rows, with_recall(thesis.cluster_by_svd(sharded, rows.count, settings, watch), sharded.recall))
+
+
+def _cluster_by_kmeans(rows: Rows, feature_map: FeatureMap, settings: Clustering, watch: Stopwatch) -> Clustered:
+    with watch.stage("labels"):
+        centers = thesis.mllib_centers(rows.tables.map(lambda table: mapped_rows(feature_map, table)[1]), settings)
+        counts = rows.tables.map(
+            lambda table: count_labels(_nearest_centers(feature_map, centers, table), len(centers))
+        )
+        sizes = np.asarray(counts.sum())
+    by_size = np.argsort(-sizes, kind="stable")
+    labels = rows.tables.map(partial(_nearest_centers, feature_map, centers[by_size]))
+    return Clustered(labels, sizes[by_size], Fit(np.empty(0, np.int32)))
+
+
+def _nearest_centers(feature_map: FeatureMap, centers: NDArray[np.float32], table: Table) -> NDArray[np.int32]:
+    labels = np.full(len(table), -1, np.int32)
+    numbers, points = mapped_rows(feature_map, table)
+    labels[numbers - table.first_row] = nearest_center(points, centers)
+    return labels
+
+
+def count_labels(labels: NDArray[np.int32], n_clusters: int = 0) -> NDArray[np.int64]:
+    """The rows in each cluster, leaving out those labelled -1."""
+    return np.bincount(labels + 1, minlength=n_clusters + 1)[1:]
+
+
+def _spread(rows: Rows, fit: Fit) -> Clustered:
+    return Clustered(rows.spread(fit.labels), count_labels(fit.labels), fit)
+
+
+def _check_distinct(settings: Clustering, count: int) -> None:
+    check_cluster_count(settings, count, "distinct row" + "s" * (count != 1))

@@ -1,0 +1,164 @@
+"""Cut space into regions that one task can search alone, using only a sample.
+
+A region is a set of neighbouring k-means cells. A row lives in the region of its nearest cell, and is copied into the
+halo of any other with a cell almost as near, so that rows across a border still find it. Nothing here depends on how
+the input was split or on the size of the Spark cluster, so neither do the labels.
+"""
+
+import heapq
+import math
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.grouping import group_by, group_means
+from osdsc.neighbors import exact
+from osdsc.neighbors.cells import CellIndex
+from osdsc.settings import Clustering
+from osdsc.spark.sizing import LARGEST_HALO, region_count
+
+_CELLS_PER_REGION = 24
+_SAMPLE_PER_CELL = 24
+_SAMPLE_PER_REGION = _CELLS_PER_REGION * _SAMPLE_PER_CELL
+_FEWEST_SAMPLED = 2**14
+_FEWEST_PER_REGION = 96
+_TRAINING_ROUNDS = 4
+_NEAR_CELLS = 12
+_LINKED_CELLS = 4
+_CENTER_PROBES = 6
+_CHECKED_ROWS = 1000
+_SMALLEST_HALO = 0.15  # Of all rows. In few dimensions the edges across a border are rare, but all lie in one seam.
+
+
+class Routes(NamedTuple):
+    """Each point's home region, and the (point, region) pairs of the halos, by point."""
+
+    homes: NDArray[np.int32]
+    visitors: NDArray[np.int64]
+    hosts: NDArray[np.int32]
+    detours: NDArray[np.float32]  # Squared distance to the host's nearest cell, over that to the home cell.
+
+
+class Atlas(NamedTuple):
+    centers: CellIndex
+    cell_regions: NDArray[np.int32]
+    longest_detours: NDArray[np.float32]  # That each region admits to its halo.
+
+    @property
+    def n_regions(self) -> int:
+        return len(self.longest_detours)
+
+    def route(self, points: NDArray[np.float32]) -> Routes:
+        """Equal points get equal routes, whichever other points come with them."""
+        cells, distances = self.centers.search(points, _NEAR_CELLS, _CENTER_PROBES)
+        regions = self.cell_regions[cells]
+        with np.errstate(over="ignore", invalid="ignore"):
+            detours = distances / np.maximum(distances[:, :1], np.float32(1e-30))
+        admitted = (cells >= 0) & (regions != regions[:, :1]) & (detours <= self.longest_detours[regions])
+        visitors, places = np.nonzero(admitted)
+        nearest = np.unique(visitors * self.n_regions + regions[visitors, places], return_index=True)[1]
+        pairs = visitors[nearest], places[nearest]
+        return Routes(regions[:, 0], pairs[0], regions[pairs], detours[pairs])
+
+
+def sample_size(n_rows: int, dims: int) -> int:
+    """How many rows `draw_atlas` needs to see."""
+    return min(n_rows, max(_FEWEST_SAMPLED, _SAMPLE_PER_REGION * region_count(n_rows, dims)))
+
+
+def draw_atlas(sample: NDArray[np.float32], n_rows: int, settings: Clustering) -> Atlas:
+    """Regions of about equal numbers of rows, from the distinct points of a uniform sample."""
+    fewest = max(_FEWEST_PER_REGION, 4 * settings.n_neighbors)
+    n_regions = max(1, min(region_count(n_rows, sample.shape[1]), len(sample) // fewest))
+    n_cells = max(1, min(_CELLS_PER_REGION * n_regions, len(sample) // _SAMPLE_PER_CELL))
+    # A centre sits unduly close to the rows that it was trained on, so other rows judge the sizes and the halos.
+    training, sample = (
+        sample[half] for half in np.array_split(np.random.default_rng(settings.seed).permutation(len(sample)), 2)
+    )
+    centers = _train_centers(training, n_cells, settings.seed)
+    near = centers.search(sample, _LINKED_CELLS, _CENTER_PROBES).ids
+    weights = np.bincount(near[:, 0], minlength=n_cells)
+    groups = _join_cells(near, weights, 1.1 * len(sample) / n_regions)
+    cell_regions = _pack_groups(groups, weights, n_regions, fewest // 3)
+    atlas = Atlas(centers, cell_regions, np.full(cell_regions.max() + 1, np.inf, np.float32))
+    return _limit_halos(atlas, sample, n_rows) if atlas.n_regions > 1 else atlas
+
+
+def _train_centers(sample: NDArray[np.float32], count: int, seed: int) -> CellIndex:
+    """Started from random rows, not by k-means++, so that a tight clump gets its share and is split like the rest."""
+    centers = sample[:count]
+    for _ in range(_TRAINING_ROUNDS):
+        homes = CellIndex(centers, seed, routing=True).search(sample, 1, _CENTER_PROBES).ids[:, 0]
+        means, sizes = group_means(sample, homes, count, np.ones(len(sample)))
+        centers = np.where(sizes[:, None] > 0, means, centers)
+    return CellIndex(centers, seed, routing=True)
+
+
+def _join_cells(near: NDArray[np.int32], weights: NDArray[np.int64], capacity: float) -> list[list[int]]:
+    """Average linkage on how often two cells share a row, up to a capacity. Borders then follow sparse space."""
+    groups = {cell: [cell] for cell in range(len(weights))}
+    sizes: list[int] = (weights + 1).tolist()
+    links: dict[int, Counter[int]] = {cell: Counter() for cell in groups}
+    for home, *others in near.tolist():
+        for other in set(others) - {home, -1}:
+            links[home][other] += 1
+            links[other][home] += 1
+
+    def offers(group: int) -> list[tuple[float, int, int]]:
+        fitting = (other for other in links[group] if sizes[group] + sizes[other] <= capacity)
+        return [(-links[group][other] / (sizes[group] * sizes[other]), group, other) for other in fitting]
+
+    queue = sorted(offer for cell in groups for offer in offers(cell))
+    while queue:
+        _, first, second = heapq.heappop(queue)
+        if first in groups and second in groups:
+            joined = len(sizes)
+            groups[joined] = groups.pop(first) + groups.pop(second)
+            sizes.append(sizes[first] + sizes[second])
+            links[joined] = links.pop(first) + links.pop(second)
+            del links[joined][first], links[joined][second]
+            for other, count in links[joined].items():
+                del links[other][first], links[other][second]
+                links[other][joined] = count
+            for offer in offers(joined):
+                heapq.heappush(queue, offer)
+    return list(groups.values())
+
+
+def _pack_groups(groups: list[list[int]], weights: NDArray[np.int64], count: int, fewest: int) -> NDArray[np.int32]:
+    """Deal the groups out, heaviest first, each to the lightest region. No region keeps under `fewest` rows."""
+    regions, loads = np.empty(len(weights), np.int32), np.zeros(count, np.int64)
+    for group in sorted(groups, key=lambda group: -weights[group].sum()):
+        regions[group] = lightest = loads.argmin()
+        loads[lightest] += weights[group].sum()
+    regions[loads[regions] < fewest] = loads.argmax()
+    return np.unique(regions, return_inverse=True)[1].astype(np.int32)
+
+
+def _limit_halos(atlas: Atlas, sample: NDArray[np.float32], n_rows: int) -> Atlas:
+    """Halos as deep as the neighbours found in them repay, and none so large that its task runs out of memory."""
+    routes = atlas.route(sample)
+    if not len(routes.hosts):
+        return atlas
+    queries = np.arange(0, len(sample), math.ceil(len(sample) / _CHECKED_ROWS))
+    neighbors = exact.nearest(sample, sample[queries], 11).ids[:, 1:].astype(np.int64)
+    pairs = routes.visitors * atlas.n_regions + routes.hosts
+    wanted = neighbors * atlas.n_regions + routes.homes[queries, None]
+    needed = routes.detours[np.searchsorted(pairs, wanted[np.isin(wanted, pairs)])]
+    # The gain in recall that makes one more copy of the data worth shuffling. A thin sample overstates gains: its
+    # neighbours lie further apart than true ones, and so cross more borders.
+    price = min(0.003 * math.sqrt(n_rows / len(sample)), 0.08)
+    detours = np.sort(routes.detours)
+    at_home = np.count_nonzero(routes.homes[neighbors] == routes.homes[queries, None])
+    found = at_home + np.searchsorted(np.sort(needed), detours, "right")
+    profits = np.log1p(found) - price * np.arange(len(detours)) / len(sample)
+    longest = detours[: max(profits.argmax() + 1, int(_SMALLEST_HALO * len(sample)))][-1]
+    order, starts = group_by(routes.hosts, atlas.n_regions)
+    room = LARGEST_HALO * len(sample) // atlas.n_regions
+    limits = [
+        min(longest, np.sort(halo)[room]) if len(halo) > room else longest
+        for halo in np.split(routes.detours[order], starts[1:-1])
+    ]
+    return atlas._replace(longest_detours=np.array(limits, np.float32))

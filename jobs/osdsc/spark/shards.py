@@ -1,0 +1,154 @@
+"""The affinity graph, spread over regions. A shard holds every edge of one region's nodes.
+
+The far end of an edge that leaves the region is a ghost. Ghosts are numbered after the region's own nodes, in order of
+(home, row). A region's exports to another are that region's ghosts from it, in the same order, so a value for each
+ghost can be sent with no names attached.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.graph import Graph
+from osdsc.graph.affinity import check_kernel, count_factors, edge_weights, row_scales, typical_scale
+from osdsc.grouping import group_by
+from osdsc.settings import Clustering
+from osdsc.spark.exchange import DRIVER, Addressed, Mail
+from osdsc.spark.search import Check, Lists, Nodes, by_region, recall
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+
+_SAMPLED_LISTS = 2**14
+
+
+class Shard(NamedTuple):
+    """`graph` covers the region's nodes and then the ghosts, which have no edges or volume of their own."""
+
+    region: int
+    nodes: Nodes
+    ghost_rows: NDArray[np.int32]
+    exports: dict[int, NDArray[np.int32]]
+    graph: Graph
+    values: np.ndarray  # One for each own node: what it last shared.
+
+    @property
+    def n_own(self) -> int:
+        return len(self.nodes.rows)
+
+    def share(self, values: np.ndarray) -> Iterator[Addressed]:
+        """Send own nodes' values to the regions that have them as ghosts, and keep the shard for the next step."""
+        yield self.region, self._replace(values=values)
+        for region, nodes in self.exports.items():
+            yield region, values[nodes]
+
+
+def receive(parcels: list[Any]) -> tuple[Shard, np.ndarray]:
+    """The shard, and what was shared: a value for each own node and each ghost."""
+    shard = next(parcel for parcel in parcels if isinstance(parcel, Shard))
+    return shard, np.concatenate([shard.values, *(parcel for parcel in parcels if parcel is not shard)])
+
+
+class Incoming(NamedTuple):
+    """Entries in the lists of region `home` that name rows of another region."""
+
+    home: int
+    sources: NDArray[np.int32]
+    targets: NDArray[np.int32]
+    distances: NDArray[np.float32]
+
+
+class Survey(NamedTuple):
+    n_nodes: int
+    check: Check
+    distances: NDArray[np.float32]  # A sample of the lists.
+
+
+class Sharded(NamedTuple):
+    """A graph whose neighbour search has run. Call `weigh` on the parcels of each box of `mail` to get its shard."""
+
+    mail: Mail
+    typical_scale: float
+    region_sizes: list[int]
+    recall: float
+
+
+def shard_lists(lists: RDD[Lists], n_regions: int, n_rows: int, settings: Clustering) -> Sharded:
+    posted = Mail(lists.flatMap(partial(post_lists, 1 + n_rows // _SAMPLED_LISTS)), n_regions)
+    surveys: list[Survey] = posted.deliver()
+    distances = np.concatenate([survey.distances for survey in surveys])
+    scales = row_scales(distances)
+    typical = typical_scale(scales)
+    check_kernel(edge_weights(distances, scales[:, None], scales[:, None], typical, settings), typical, settings)
+    return Sharded(
+        posted.relay(partial(symmetrize, settings)),
+        typical,
+        [survey.n_nodes for survey in surveys],
+        recall([survey.check for survey in surveys]),
+    )
+
+
+def post_lists(stride: int, lists: Lists) -> Iterator[Addressed]:
+    """Tell other regions which of their rows this one lists."""
+    ids, distances = lists.neighbors
+    yield lists.region, lists
+    yield DRIVER, Survey(len(ids), lists.check, distances[::stride])
+    for region, entries in by_region(lists.homes.ravel()).items():
+        if region != lists.region:
+            sources = lists.nodes.rows[entries // ids.shape[1]]
+            yield region, Incoming(lists.region, sources, ids.ravel()[entries], distances.ravel()[entries])
+
+
+def symmetrize(settings: Clustering, region: int, parcels: list[Any]) -> Iterator[Addressed]:
+    """Make the shard, with squared distances in place of weights, and share what weighing them takes."""
+    lists = next(parcel for parcel in parcels if isinstance(parcel, Lists))
+    incoming = [parcel for parcel in parcels if parcel is not lists]
+    nodes, (n_own, k) = lists.nodes, lists.homes.shape
+
+    # The far ends: of this region's entries, and then of the other regions' entries.
+    homes = np.concatenate([lists.homes.ravel(), *(np.full(len(part.sources), part.home) for part in incoming)])
+    rows = np.concatenate([lists.neighbors.ids.ravel(), *(part.sources for part in incoming)])
+    distances = np.concatenate([lists.neighbors.distances.ravel(), *(part.distances for part in incoming)])
+    near = np.concatenate([np.arange(n_own, dtype=np.int32).repeat(k), *(nodes.of(part.targets) for part in incoming)])
+    far, foreign = np.empty_like(near), homes != region
+    far[~foreign] = nodes.of(rows[~foreign])
+    ghosts, places = np.unique(homes[foreign].astype(np.int64) << 32 | rows[foreign], return_inverse=True)
+    far[foreign] = n_own + places
+
+    # Entries that name an own node give it an edge back, unless its own list already has one.
+    inner, listed = np.flatnonzero(~foreign), n_own * k
+    sources, targets = np.r_[far[inner], near[listed:]], np.r_[near[inner], far[listed:]]
+    lengths = np.r_[distances[inner], distances[listed:]]
+    mutual = (far[:listed].reshape(n_own, k)[sources] == targets[:, None]).any(axis=1)
+    if settings.symmetrize == "mutual":
+        sources, targets, lengths = sources[mutual], targets[mutual], lengths[mutual]
+    else:
+        sources, targets = np.r_[near[:listed], sources[~mutual]], np.r_[far[:listed], targets[~mutual]]
+        lengths = np.r_[distances[:listed], lengths[~mutual]]
+
+    order, indptr = group_by(sources, n_own + len(ghosts))
+    sizes = np.pad(nodes.counts, (0, len(ghosts)))
+    graph = Graph(indptr, targets[order], lengths[order], sizes, sizes)
+    borders = nodes.rows[near[foreign]]
+    exports = {
+        other: nodes.of(np.unique(borders[entries]))
+        for other, entries in by_region(homes[foreign].astype(np.int32)).items()
+    }
+    values = np.column_stack([row_scales(lists.neighbors.distances), nodes.counts]).astype(np.float32)
+    return Shard(region, nodes, ghosts.astype(np.int32), exports, graph, values).share(values)
+
+
+def weigh(parcels: list[Any], typical: float, settings: Clustering) -> Shard:
+    shard, values = receive(parcels)
+    scales, counts = np.ascontiguousarray(values.T)
+    graph, sources = shard.graph, shard.graph.sources()
+    weights = edge_weights(graph.weights, scales[sources], scales[graph.indices], typical, settings)
+    if counts.max() > 1:
+        weights *= count_factors(counts[sources], counts[graph.indices])
+    graph = graph._replace(weights=weights)
+    return shard._replace(graph=graph._replace(volumes=graph.degrees()))

@@ -1,0 +1,153 @@
+"""The thesis' own stages on Spark: a shared Annoy index, a broadcast D^-1/2, MLlib's computeSVD and MLlib's KMeans.
+
+Unlike the default method, these put O(n) on the driver: the index holds every row, and the singular vectors n x k.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.duplicates import collapse
+from osdsc.features import FeatureMap
+from osdsc.fit import Fit, number_by_size
+from osdsc.kmeans import nearest_center
+from osdsc.neighbors import Neighbors, exact
+from osdsc.pipeline import check_cluster_count
+from osdsc.settings import Clustering
+from osdsc.spark.exchange import gather
+from osdsc.spark.rows import Rows, mapped_rows
+from osdsc.spark.search import Lists, Nodes, Probes, by_region, check
+from osdsc.spark.shards import Shard, Sharded, weigh
+from osdsc.spark.sizing import region_count
+from osdsc.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+
+_KMEANS_STARTS = 4
+
+
+def search_annoy(rows: Rows, feature_map: FeatureMap, probes: Probes, settings: Clustering) -> tuple[RDD[Lists], int]:
+    """Build one index, give it to every worker, and query it in tasks. A region here is a run of distinct rows."""
+    from pyspark import SparkFiles
+
+    from osdsc.alternatives.annoy_search import build_index
+
+    context = rows.tables.context
+    mapped = gather(rows.tables.map(partial(mapped_rows, feature_map)), 4 * rows.count * probes.points.shape[1])
+    members, points = (np.concatenate(column) for column in zip(*mapped, strict=True))
+    firsts, nodes, _ = collapse(points)
+    # Spark serves the file from where it is for as long as the session lasts, and then deletes this folder.
+    path = Path(tempfile.mkdtemp(dir=SparkFiles.getRootDirectory()), f"annoy-{uuid.uuid4().hex}.index")
+    build_index([points[firsts]], points.shape[1], settings, str(path)).unload()
+    context.addFile(str(path))
+
+    count = min(len(firsts), max(region_count(*points.shape), context.defaultParallelism))
+    starts = np.arange(count + 1) * len(firsts) // count
+    homes = (np.searchsorted(starts, nodes, "right") - 1).astype(np.int32)
+    runs = [(region, members[places], nodes[places] - starts[region]) for region, places in by_region(homes).items()]
+    node_rows, name = context.broadcast(members[firsts]), path.name
+
+    def search_run(run: tuple[int, np.ndarray, np.ndarray]) -> Lists:
+        return _query_run(SparkFiles.get(name), node_rows.value, starts, probes, settings, *run)
+
+    return context.parallelize(runs, count).map(search_run), count
+
+
+def _query_run(
+    path: str,
+    node_rows: NDArray[np.int32],
+    starts: NDArray[np.int64],
+    probes: Probes,
+    settings: Clustering,
+    region: int,
+    members: NDArray[np.int32],
+    member_nodes: np.ndarray,
+) -> Lists:
+    from osdsc.alternatives.annoy_search import load_index, query
+
+    index, run = load_index(path, probes.points.shape[1]), range(starts[region], starts[region + 1])
+    ids, distances = query(index, run, settings)
+    nodes = Nodes(node_rows[run.start : run.stop], members, member_nodes.astype(np.int32))
+    points = np.fromiter(map(index.get_item_vector, run), np.dtype((np.float32, (index.f,))), len(run))
+    homes = (np.searchsorted(starts, ids, "right") - 1).astype(np.int32)
+    return Lists(region, nodes, Neighbors(node_rows[ids], distances), homes, check(probes, points, nodes, distances))
+
+
+def runs_on_mllib(settings: Clustering) -> bool:
+    """Rows of unit length are the same under either normalised Laplacian."""
+    published = settings.solver == "svd" and settings.assign_labels == "kmeans"
+    return published and settings.laplacian != "unnormalized" and settings.n_clusters != "auto"
+
+
+def cluster_by_svd(sharded: Sharded, n_rows: int, settings: Clustering, watch: Stopwatch) -> Fit:
+    """Label every row from the top singular vectors of the normalised affinity."""
+    from pyspark.mllib.linalg.distributed import RowMatrix
+
+    k, typical = int(settings.n_clusters), sharded.typical_scale
+    with watch.stage("affinity"):
+        shards = sharded.mail.open(lambda region, parcels: [weigh(parcels, typical, settings)])
+        degrees, firsts = np.zeros(n_rows), np.full(n_rows, -1, np.int32)
+        for nodes, volumes in gather(shards.map(lambda shard: (shard.nodes, shard.graph.volumes)), 24 * n_rows):
+            degrees[nodes.rows], firsts[nodes.members] = volumes[: len(nodes.rows)], nodes.rows[nodes.member_nodes]
+        linked = np.flatnonzero(degrees)
+        check_cluster_count(settings, len(linked), "nodes that have an edge")
+        scaling = shards.context.broadcast(np.divide(1, np.sqrt(degrees), out=degrees, where=degrees > 0))
+        matrix = RowMatrix(shards.flatMap(lambda shard: _shifted_rows(shard, scaling.value)), len(linked), n_rows)
+    with watch.stage("eigenvectors"):
+        # MLlib runs a job for each product, and would unpickle every row again in each.
+        held = matrix._java_matrix_wrapper._java_model.rows().cache()
+        svd = matrix.computeSVD(k)
+        values, vectors = svd.s.toArray(), svd.V.toArray()[linked]  # The matrix is symmetric, so V is also U.
+        held.unpersist(False)
+    with watch.stage("labels"):
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        units = np.ascontiguousarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
+        blocks = np.array_split(units, sharded.mail.n_boxes)
+        centers = mllib_centers(shards.context.parallelize(blocks, len(blocks)), settings)
+        nodes = np.full(n_rows + 1, -1, np.int32)
+        nodes[linked] = np.arange(len(linked))
+        nodes = nodes[firsts]
+        labels = number_by_size(nearest_center(units, centers), np.bincount(nodes + 1)[1:].astype(np.float64))
+    return Fit(labels, eigenvalues=np.maximum(2 - values, 0), embedding=lambda: vectors.astype(np.float32)).take(nodes)
+
+
+def _shifted_rows(shard: Shard, scaling: NDArray[np.float64]) -> Iterator[Any]:
+    """Rows of I + D^-1/2 A D^-1/2, whose columns are the input's row numbers.
+
+    Singular values ignore sign, so without the identity an eigenvalue near -1 would pass for a cluster.
+    """
+    from pyspark.mllib.linalg import SparseVector
+
+    names, graph = np.r_[shard.nodes.rows, shard.ghost_rows], shard.graph
+    for node in np.flatnonzero(graph.volumes):
+        edges = slice(graph.indptr[node], graph.indptr[node + 1])
+        others = names[graph.indices[edges]]
+        columns = np.append(others, names[node])
+        values = np.append(scaling[names[node]] * graph.weights[edges] * scaling[others], 1)
+        order = np.argsort(columns)
+        yield SparseVector(len(scaling), columns[order], values[order])
+
+
+def mllib_centers(blocks: RDD[NDArray[np.float32]], settings: Clustering) -> NDArray[np.float32]:
+    """The centres of the best of several runs of MLlib's KMeans, each of which can end in a poor optimum."""
+    from pyspark.mllib.clustering import KMeans
+
+    points = blocks.flatMap(iter).cache()
+    seeds = np.random.default_rng(settings.seed).integers(2**31, size=_KMEANS_STARTS).tolist()
+    models = [KMeans.train(points, int(settings.n_clusters), seed=seed) for seed in seeds]
+    points.unpersist()
+    candidates = [np.array(model.clusterCenters, np.float32) for model in models]
+
+    def costs(block: NDArray[np.float32]) -> NDArray[np.float64]:
+        return np.array([exact.nearest(centers, block, 1).distances.sum(dtype=np.float64) for centers in candidates])
+
+    return candidates[np.argmin(blocks.filter(len).map(costs).sum())]

@@ -12,13 +12,17 @@ from osdsc.alternatives.sparse_search import canonical, find_neighbors, owners
 from osdsc.duplicates import Distinct
 from osdsc.errors import InputError
 from osdsc.features import FeatureMap
-from osdsc.fit import Fit
+from osdsc.fit import Fit, number_by_size
+from osdsc.neighbors import Neighbors
 from osdsc.settings import Clustering
 from osdsc.stopwatch import Stopwatch
+from osdsc.threads import in_blocks
 
 _DENSE_SHARE = 1 / 8
 _DENSE_COLUMNS = 32
 _SKETCH_COLUMNS = 256
+_SETTLING_ROUNDS = 4
+_BLOCK_SCORES = 2**16
 _SAFE_VALUES = (1e-9, 1e9)
 _LARGEST = 1e17
 
@@ -47,6 +51,9 @@ def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
             mapped = mapped[firsts]
             neighbors, recall = find_neighbors(mapped, settings)
         fit = pipeline.cluster_neighbors(neighbors, counts, lambda some: _sketch(mapped[some]), settings, watch)
+        if settings.assign_labels == "cut" and _is_like_text(mapped, neighbors):
+            with watch.stage("labels"):
+                fit = replace(fit, labels=_settle(mapped, neighbors, counts, fit.labels, settings))
         fit = pipeline.with_recall(fit.take(nodes), recall)
     fit = replace(fit, feature_map=feature_map, notes=feature_map.notes + fit.notes)
     return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
@@ -82,6 +89,46 @@ def _fit_map(points: sparse.csr_array, settings: Clustering) -> FeatureMap:
     if _SAFE_VALUES[0] < typical < _SAFE_VALUES[1] or settings.sigma or settings.gamma:
         return FeatureMap()
     return FeatureMap(scales=np.full(n_columns, typical))
+
+
+def _is_like_text(points: sparse.csr_array, neighbors: Neighbors) -> bool:
+    """Unit rows whose neighbours are mostly over 60 degrees away, so that there is no curved shape to follow."""
+    lengths = np.bincount(owners(points), np.square(points.data))
+    return np.allclose(lengths[lengths > 0], 1, atol=1e-3) and bool(np.median(neighbors.distances) > 1)
+
+
+def _settle(
+    points: sparse.csr_array, neighbors: Neighbors, counts: np.ndarray, labels: NDArray[np.int32], settings: Clustering
+) -> NDArray[np.int32]:
+    """Move each row to the cluster, of its own and its neighbours', whose mean direction is nearest.
+
+    A few neighbours share a few words by chance, where a cluster's mean weighs all the words. Clusters with no edge
+    between them trade nothing.
+    """
+    rows, k = np.arange(len(labels)), int(labels.max()) + 1
+    used, columns = np.unique(points.indices, return_inverse=True)
+    points = sparse.csr_array((points.data, columns, points.indptr), (len(rows), len(used)))
+
+    def moved_from(labels: NDArray[np.int32]) -> NDArray[np.int32]:
+        sums = sparse.csr_array((counts, (labels, rows)), (k, len(rows))) @ points
+        squares, by_column = np.bincount(owners(sums), np.square(sums.data), k), sums.T.tocsr()
+
+        def choose(start: int, stop: int) -> NDArray[np.int32]:
+            options = np.c_[labels[start:stop], labels[neighbors.ids[start:stop]]]
+            products = np.take_along_axis((points[start:stop] @ by_column).toarray(), options, axis=1)
+            # A row is taken out of its own cluster's sum, or its rare words would hold it there.
+            own = (options == options[:, :1]) * counts[start:stop, None]
+            cosines = (products - own) / np.sqrt(np.maximum(squares[options] - 2 * own * products + own**2, 1e-3))
+            return options[np.arange(len(options)), cosines.argmax(axis=1)]
+
+        return np.concatenate(in_blocks(choose, len(rows), max(_BLOCK_SCORES // k, 256)))
+
+    for _ in range(_SETTLING_ROUNDS):
+        moved = moved_from(labels)
+        if np.bincount(moved, counts, k).min() < settings.min_cluster_size:
+            break
+        labels = moved
+    return number_by_size(labels, counts)
 
 
 def _scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:

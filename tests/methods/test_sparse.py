@@ -3,6 +3,8 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from osdsc.errors import InputError
@@ -15,11 +17,11 @@ def cluster(points, k, **given):
     return cluster_points(points, Clustering(n_clusters=k, **given), Stopwatch())
 
 
-def documents(topics=4, each=150, vocabulary=2000):
-    """Word counts: twenty words from the topic's own hundred, and ten from anywhere."""
+def documents(topics=4, each=150, vocabulary=2000, on_topic=20):
+    """Word counts: thirty words, some from the topic's own hundred and the rest from anywhere."""
     rng, truth = np.random.default_rng(0), np.arange(topics).repeat(each)
-    own = 100 * truth[:, None] + rng.integers(100, size=(len(truth), 20))
-    words = np.c_[own, rng.integers(vocabulary, size=(len(truth), 10))]
+    own = 100 * truth[:, None] + rng.integers(100, size=(len(truth), on_topic))
+    words = np.c_[own, rng.integers(vocabulary, size=(len(truth), 30 - on_topic))]
     rows = np.arange(len(truth)).repeat(30)
     return sparse.csr_array((np.ones(words.size), (rows, words.ravel())), (len(truth), vocabulary)), truth
 
@@ -29,6 +31,21 @@ def documents(topics=4, each=150, vocabulary=2000):
 def test_topics_are_found_at_any_scale(given, factor):
     points, truth = documents()
     assert adjusted_rand_score(truth, cluster(points * factor, 4, **given).labels) > 0.98
+
+
+def test_cluster_means_correct_what_a_few_neighbors_get_wrong(monkeypatch):
+    points, truth = documents(on_topic=6)
+    settled = adjusted_rand_score(truth, cluster(points, 4, metric="cosine").labels)
+    monkeypatch.setattr("osdsc.sparse._SETTLING_ROUNDS", 0)
+    assert settled > adjusted_rand_score(truth, cluster(points, 4, metric="cosine").labels) + 0.03
+
+
+def test_curved_shapes_are_still_followed():
+    """Two moons, coded by the grid nodes near each point."""
+    plane, truth = make_moons(1500, noise=0.07, random_state=0)
+    grid = np.mgrid[-1.5:2.5:0.05, -1:1.5:0.05].reshape(2, -1).T
+    points = sparse.csr_array(cdist(plane, grid) < 0.25, dtype=float)
+    assert adjusted_rand_score(truth, cluster(points, 2, metric="cosine").labels) > 0.99
 
 
 def test_standard_scale_is_each_columns_deviation():

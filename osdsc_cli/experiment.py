@@ -112,7 +112,12 @@ def _apply(tree: Node, values: Mapping[str, Node]) -> Node:
 
 def _combinations(entries: dict[str, Node], fixed: Mapping[str, Node]) -> list[Combination]:
     def swept_in(node: Node, name: str) -> Combination:
-        return {key: value for key, value in _flatten(node, name) if key not in fixed}
+        values: Combination = {}
+        for key, value in _flatten(node, name):
+            if key in values:
+                raise InputError(f"{value.where}: {key} is given twice")
+            values[key] = value
+        return {key: value for key, value in values.items() if key not in fixed}
 
     axes: list[list[Combination]] = []
     if trials := entries.get("trials"):

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 import time
 from importlib import import_module
@@ -80,6 +81,7 @@ def start_lean() -> None:
 
 def main() -> None:
     start_lean()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
     try:
         cli()
     except SystemExit as done:

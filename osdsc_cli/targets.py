@@ -1,18 +1,20 @@
 """Where one trial runs: in this process, in a process of its own, or through spark-submit."""
 
+import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from osdsc.data import open_source
+from osdsc.data import open_source, storage
 from osdsc.errors import InputError, OsdscError
 from osdsc.trial import OnStep, Trial, TrialResult
 from osdsc_cli.console import progress, say
-from osdsc_cli.main import LAUNCHED
+from osdsc_cli.main import LAUNCHED, exit_now, start_lean
 
 IN_PROCESS = "none"
 
@@ -35,7 +37,7 @@ def run_once(trial: Trial, master: str | None, report: Path | None = None) -> Tr
     on_spark = master not in (None, IN_PROCESS)
     runner = runner_for(master)
     others = [str(report)] if report else []
-    if on_spark or report:  # Otherwise the engine's own check comes soon enough.
+    if on_spark or report or storage.is_remote(trial.data.path or ""):  # Else the engine's own check is soon enough.
         trial.check_outputs(open_source(trial.data), *others)
     for address in [*(address for _, address in trial.output if address), *others]:
         _check_outside_runs(Path(address))
@@ -94,11 +96,7 @@ def _cause_of_death(returncode: int) -> str:
 
 def _serve_parent() -> None:
     """The child's side: the trial on stdin, and then each step and the result on stdout."""
-    import os
-    import threading
-
     from osdsc.in_process import run_in_process
-    from osdsc_cli.main import exit_now
 
     def end_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)  # Returns when the parent closes the pipe or dies, however it dies.
@@ -112,4 +110,5 @@ def _serve_parent() -> None:
 
 
 if __name__ == "__main__":
+    start_lean()
     _serve_parent()

@@ -3,7 +3,7 @@
 name: thesis-accuracy
 
 data:
-  generate: {kind: blobs}
+  generate: {kind: blobs, n: 5000}
 
 trials:
   - data: {generate: {n: 5000, dims: 100, centers: 5}}

@@ -53,13 +53,16 @@ class Trial(Section):
     output: Output = Field(default_factory=Output)
     model: str | None = None
     labels: str | None = None
-    # False settles for a small silhouette sample, so that a summary costs little beside the clustering.
-    precise_scores: bool = True
     portrait: bool = False
 
     @property
     def task(self) -> Literal["fit", "predict", "score"]:
         return "score" if self.labels else "predict" if self.model else "fit"
+
+    @property
+    def precise_scores(self) -> bool:
+        """Beside a clustering, the silhouette settles for a small sample, so that it adds little to the time."""
+        return self.task == "score"
 
     def with_absolute_paths(self) -> Self:
         """The same trial, for processes that start in another folder."""

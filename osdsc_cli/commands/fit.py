@@ -56,7 +56,6 @@ def fit(
         data=options.data_spec(path, data),
         clustering=validate(Clustering, Node(settings, "")),
         output=Output(labels=labels, model=model, embedding=embedding),
-        precise_scores=False,
         portrait=report is not None,
     )
     result = run_once(trial, master, report)

@@ -22,5 +22,5 @@ def predict(model: str, path: str, labels: str, master: str | None, **data: Any)
     \b
       osdsc predict model.npz new.csv --id customer -o labels.csv
     """
-    trial = Trial(data=options.data_spec(path, data), model=model, output=Output(labels=labels), precise_scores=False)
+    trial = Trial(data=options.data_spec(path, data), model=model, output=Output(labels=labels))
     print_result(run_once(trial, master), trial.output)

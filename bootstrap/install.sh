@@ -61,7 +61,7 @@ index.build(4, n_jobs=2)
 assert index.get_nns_by_item(50, 2, search_k=1000) == [50, 49], "Annoy compiled, and finds wrong neighbours"
 PYTHON
 
-OSDSC_KERNEL_CACHE=$folder/cache/kernels PYTHONPATH=$folder/osdsc.zip venv/bin/python -m osdsc.spark.warm_up
+OSDSC_KERNEL_CACHE=$folder/kernels PYTHONPATH=$folder/osdsc.zip venv/bin/python -m osdsc.spark.warm_up
 # A later version of osdsc, run on the same cluster, adds kernels of its own.
-chmod -R a+rwX cache
+chmod -R a+rwX kernels
 echo "osdsc: this node is ready"

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 from osdsc.data import open_source, storage
-from osdsc.data.labels import check_labels_output, check_output
 from osdsc.errors import InputError
 from osdsc_cli.emr import clusters
 from osdsc_cli.emr.account import Account
@@ -123,10 +122,10 @@ class Planner:
         for planned in trials:
             trial, attempt = planned.trial, attempt_folder(self._address, launch, planned.id)
             source, own = self._open(trial.data), settings_of(planned)
-            outputs = {kind: place for kind, place in trial.output if place}
-            for kind, place in outputs.items():
-                (check_labels_output if kind == "labels" else check_output)(place, source)
-            self.preflight.check_buckets(filter(storage.is_remote, [emr.s3, trial.data.path or "", *outputs.values()]))
+            trial.check_outputs(source)
+            places = [emr.s3, trial.data.path or "", *(place for _, place in trial.output if place)]
+            self.preflight.check_buckets(filter(storage.is_remote, places))
+            self.preflight.check_trial(trial, source)
             projections.append(self.preflight.check_fit(trial, source, own, worker, primary))
             files = f"{attempt}/{TRIAL}", f"{attempt}/{RESULT}"
             steps.append(step_request(launch.step_name(planned.id), *files, own, worker, primary, self._account.region))

@@ -51,21 +51,42 @@ class Preflight:
         if emr.wheels:
             self._ask(_wheels, emr.wheels)
 
+    def check_trial(self, trial: Trial, source: Source) -> None:
+        """What the job would refuse as soon as it started."""
+        # These import numba, which `osdsc cluster` has no use for.
+        from osdsc.in_process import open_for_model
+        from osdsc.model import Model
+        from osdsc.pipeline import check_cluster_count
+        from osdsc.spark.pipeline import check_settings
+
+        if trial.model:
+            if trial.data.graph or not self._is_new(trial.model, trial.data):
+                return
+            model = Model.load(trial.model)
+            source = open_for_model(trial.data, model)
+            if source.n_features != model.n_features and not source.is_sparse:
+                raise InputError(f"{source.name} has {source.n_features} features, and the model {model.n_features}")
+        elif not _stays_on_driver(trial, source):
+            check_settings(trial.clustering)
+            # The rows of a text file are only estimated, so where k comes close they are counted.
+            k = 1 if trial.clustering.n_clusters == "auto" else trial.clustering.n_clusters
+            if 2 * k * trial.clustering.min_cluster_size > source.estimated_rows:
+                check_cluster_count(trial.clustering, source.pieces()[-1].stop, "rows")
+
     def check_fit(
         self, trial: Trial, source: Source, emr: Emr, worker: sizing.Node, primary: sizing.Node
     ) -> Projection | None:
-        """Whether the trial fits these machines and its deadline. Only a fit of feature rows is projected."""
-        settings, n_rows = trial.clustering, source.estimated_rows
+        """Whether a trial that clusters fits these machines and its deadline. Only work on Spark is projected."""
         if trial.task != "fit":
             return None
+        settings, n_rows, on_driver = trial.clustering, source.estimated_rows, _stays_on_driver(trial, source)
         n_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
-        dims = max(1, int(source.row_bytes) // 8) if source.is_sparse else source.n_features
-        workload = sizing.Workload(n_rows, dims, n_clusters, settings.n_neighbors)
-        on_primary = trial.data.graph or settings.coarsen == "driver"
-        if on_primary and sizing.estimate(workload, primary, 1).coarsens_on_spark:
+        workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.n_neighbors)
+        needs_one_node = on_driver or settings.coarsen == "driver" or trial.output.embedding
+        if needs_one_node and sizing.estimate(workload, primary, 1).coarsens_on_spark:
             gib = sizing.solve_bytes(n_rows, settings.n_neighbors) / 2**30
             self._problems[f"the graph needs about {gib:,.0f} GiB on one node: use a larger emr.primary_type"] = None
-        if trial.data.graph:
+        if on_driver:
             return None
         estimate, workers = sizing.estimate(workload, worker, emr.workers), sizing.recommend_workers(workload, worker)
         advice = f"the sizing model recommends emr.workers: {workers}"
@@ -76,10 +97,14 @@ class Preflight:
             self._problems[f"{late}: set emr.deadline_minutes, or add workers ({advice})"] = None
         return Projection(estimate.seconds, workers)
 
+    def _is_new(self, *question: object) -> bool:
+        is_new = question not in self._asked
+        self._asked.add(question)
+        return is_new
+
     def _ask(self, check: Callable[[Account, str], str | None], name: str) -> None:
-        if not self._account or (check, name) in self._asked:
+        if not self._account or not self._is_new(check, name):
             return
-        self._asked.add((check, name))
         subject = f"the {check.__name__.strip('_').replace('_', ' ')} {name}"
         try:
             problem = check(self._account, name)
@@ -90,6 +115,10 @@ class Preflight:
             self._problems[f"{subject} does not exist: {SETUP}" if missing else f"{subject}: {refusal}"] = None
         else:
             self._problems |= {problem: None} if problem else {}
+
+
+def _stays_on_driver(trial: Trial, source: Source) -> bool:
+    return trial.data.graph or source.is_sparse
 
 
 def _bucket(account: Account, name: str) -> None:

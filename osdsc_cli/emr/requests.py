@@ -72,11 +72,7 @@ def cluster_request(
 
 def step_request(name: str, trial: str, result: str, emr: Emr, worker: Node, primary: Node, region: str) -> Request:
     """One trial. In client mode the driver has the primary node to itself, and the job ends when it does."""
-    environment = {
-        "OSDSC_KERNEL_CACHE": f"{NODE_FOLDER}/cache/kernels",
-        "XDG_CACHE_HOME": f"{NODE_FOLDER}/cache",
-        "AWS_DEFAULT_REGION": region,
-    }
+    environment = {"OSDSC_KERNEL_CACHE": f"{NODE_FOLDER}/kernels", "AWS_DEFAULT_REGION": region}
     deadline = emr.deadline_minutes * 60
     submit = submit_arguments(
         package_address(emr.s3),
@@ -113,7 +109,8 @@ def spark_conf(emr: Emr, worker: Node, primary: Node) -> dict[str, str]:
         per_worker = math.ceil(emr.executors / emr.workers)
     else:
         fits = [node_slots // emr.executor_cores] if emr.executor_cores else []
-        per_worker = max(1, min(fits + ([node_mib // asked_mib] if asked_mib else []), default=1))
+        fits += [node_slots, node_mib // asked_mib] if asked_mib else []
+        per_worker = max(1, min(fits, default=1))
     executors = emr.executors or per_worker * emr.workers
     cores = emr.executor_cores or max(1, node_slots // per_worker)
     mib = asked_mib or node_mib // per_worker // 32 * 32

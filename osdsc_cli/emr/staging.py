@@ -1,10 +1,14 @@
 """Putting on S3 what the cluster needs, and pointing each trial at it."""
 
+import io
 import os
 import platform
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from osdsc.data import open_source, storage
+from osdsc.data.datasets import OPENML_IDS
 from osdsc.data.labels import is_folder
 from osdsc.data.spec import DataSpec
 from osdsc.trial import Trial
@@ -34,9 +38,7 @@ class Stager:
             if place and not storage.is_remote(place)
         }
         if trial.data not in self._specs:
-            files = {"path": trial.data.path, "truth": open_source(trial.data).truth_file}
-            uploaded = {key: self._address(path) for key, path in files.items() if path}
-            self._specs[trial.data] = trial.data.model_copy(update=uploaded)
+            self._specs[trial.data] = self._on_s3(trial.data)
         return trial.model_copy(
             update={
                 "data": self._specs[trial.data],
@@ -44,6 +46,17 @@ class Stager:
                 "output": trial.output.model_copy(update=waiting),
             }
         )
+
+    def _on_s3(self, data: DataSpec) -> DataSpec:
+        if data.dataset in OPENML_IDS:  # This machine has it cached, and the nodes may have no way to OpenML.
+            table, packed = open_source(data).read(), io.BytesIO()
+            np.savez(packed, points=table.points, classes=np.asarray(table.truth))
+            address = f"{self._s3}/inputs/{digest(packed.getvalue())}/{data.dataset}.npz"
+            if not self._account.sizes(address):
+                self._account.upload(packed.getvalue(), address)
+            return DataSpec(path=address, truth="classes")
+        files = {"path": data.path, "truth": open_source(data).truth_file}
+        return data.model_copy(update={key: self._address(path) for key, path in files.items() if path})
 
     def _address(self, pattern: str) -> str:
         if pattern not in self._addresses:

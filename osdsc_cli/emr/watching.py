@@ -118,12 +118,19 @@ class Watcher:
         if not launch.cluster_id:
             return Sighting(launch)
         try:
-            # In this order, a cluster that has ended is never paired with steps from before its end.
-            cluster = describe_cluster(self._account, launch.cluster_id)
-            steps = list_steps(self._account, launch.cluster_id)
+            cluster, steps = self._consistent(launch, launch.cluster_id)
         except Refused as refusal:
             if refusal.code != "InvalidRequestException":
                 raise
             return Sighting(launch)  # EMR forgets a cluster after two months. The results are still on S3.
-        own = {trial_id: step for trial_id in launch.trials if (step := steps.get(launch.step_name(trial_id)))}
-        return Sighting(launch, cluster, own)
+        return Sighting(launch, cluster, steps)
+
+    def _consistent(self, launch: Launch, cluster_id: str) -> tuple[ClusterStatus, dict[str, StepStatus]]:
+        """A cluster that ends between the two calls would seem alive, and its steps cancelled by a user."""
+        cluster = describe_cluster(self._account, cluster_id)
+        listed = list_steps(self._account, cluster_id)
+        steps = {trial_id: step for trial_id in launch.trials if (step := listed.get(launch.step_name(trial_id)))}
+        cut_short = any(not step.active and step.state != "COMPLETED" for step in steps.values())
+        if cluster.alive and cut_short and not describe_cluster(self._account, cluster_id).alive:
+            return self._consistent(launch, cluster_id)
+        return cluster, steps

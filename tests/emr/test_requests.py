@@ -107,9 +107,8 @@ def test_executors_fit_the_memory_that_yarn_has(instance_type, asked):
     conf = conf_of(emr(instance_type=instance_type, workers=3, **asked))
     container = sum(int(conf[f"spark.executor.{part}"][:-1]) for part in ("memory", "memoryOverhead"))
     count, cores = int(conf["spark.executor.instances"]), int(conf["spark.executor.cores"])
-    assert 0.6 * YARN_MIB[instance_type] < count / 3 * container <= YARN_MIB[instance_type] - 896 or (
-        "executor_memory_gib" in asked and count / 3 * container < YARN_MIB[instance_type]
-    )
+    assert count / 3 * container <= YARN_MIB[instance_type] - 896
+    assert "executor_memory_gib" in asked or count / 3 * container > 0.8 * YARN_MIB[instance_type]
     got = {"executors": count, "executor_cores": cores, "executor_memory_gib": container / 1024}
     assert asked.items() <= got.items()
     assert count * cores <= 3 * Catalog(None).machine(instance_type, "").cores

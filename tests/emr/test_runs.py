@@ -6,6 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
+from osdsc.data import open_source
+from osdsc.data.datasets import cache_file
 from osdsc_cli.emr import planning
 from osdsc_cli.emr.account import Account
 from osdsc_cli.emr.ledger import Ledger, LedgerChanged
@@ -92,6 +94,18 @@ def test_local_inputs_are_uploaded_once_and_again_when_they_change(user):
     np.save(user.folder / "my points/day=1/a.npy", 2 * np.eye(20))
     assert user.osdsc("run", "emr.yaml").stderr.count("uploading") == 1
     assert user.node.started[-1][1].data.path != data.path
+
+
+def test_a_data_set_from_openml_reaches_the_nodes_through_s3(user, monkeypatch):
+    points, classes = np.arange(120, dtype=np.uint8).reshape(30, 4), np.arange(30) % 3
+    monkeypatch.setenv("OSDSC_DATA", str(user.folder))
+    np.savez(cache_file("mnist"), points=points, classes=classes)
+    user.config(data={"dataset": "mnist", "rows": 20})
+    user.run()
+    data = user.node.started[0][1].data
+    table = open_source(data).read()
+    assert data.path.startswith("s3://")
+    assert (table.points.tolist(), table.truth.tolist()) == (points[:20].tolist(), classes[:20].tolist())
 
 
 def test_outputs_go_where_the_config_says(user):

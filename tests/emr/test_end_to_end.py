@@ -1,0 +1,118 @@
+"""The real bootstrap action and a real spark-submit. The node is bootstrapped once, by whichever test comes first."""
+
+import io
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pyarrow.parquet as parquet
+import pytest
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.metrics import adjusted_rand_score
+
+from osdsc_cli.emr import requests
+from tests.fake_emr.node import RealNode
+
+pytestmark = [pytest.mark.emr, pytest.mark.spark]
+
+PATIENCE_SECONDS = 1800
+# Local Spark has two cores, whatever the instance type.
+SMALL = {"workers": 1, "executor_cores": 2, "executors": 1}
+
+
+@pytest.fixture(scope="session")
+def real_node(stand_in, tmp_path_factory):
+    return RealNode(tmp_path_factory.mktemp("node"), stand_in)
+
+
+@pytest.fixture
+def user(user, real_node, monkeypatch):
+    user.aws.emr.node, user.faults.speed = real_node, 2
+    monkeypatch.setattr("osdsc_cli.emr.waiting.pause", lambda seconds: time.sleep(1))
+    return user
+
+
+def kernel_files(node):
+    return {path: path.stat().st_mtime_ns for path in (node.folder / "opt/osdsc/kernels").rglob("*.nb?")}
+
+
+def labels_in(path):
+    return parquet.read_table(path)["cluster"].to_numpy()
+
+
+def test_a_sweep_on_real_data_goes_from_config_to_results_and_a_terminated_cluster(user):
+    points, digits = load_digits(return_X_y=True)
+    header = ",".join([*(f"pixel{n}" for n in range(64)), "digit"])
+    np.savetxt("digits.csv", np.column_stack([points, digits]), "%d", ",", header=header, comments="")
+    sweep = {"clustering.n_neighbors": [10, 15]}
+    user.config(SMALL, data={"path": "digits.csv", "truth": "digit"}, clustering={"n_clusters": 10}, sweep=sweep)
+    user.run()
+    user.wait_for_clusters_to_end()
+    assert [(each.state, each.reason["Code"]) for each in user.clusters] == [("TERMINATED", "ALL_STEPS_COMPLETED")]
+    assert [row["clustering.n_neighbors"] for row in user.rows()] == ["10", "15"]
+    for row in user.rows():
+        ari = adjusted_rand_score(digits, labels_in(f"out/trials/{row['trial']}/labels.parquet"))
+        assert float(row["ari"]) == pytest.approx(ari) and ari > 0.7
+        assert all(float(row[name]) > 0 for name in ("seconds", "provisioning_seconds", "cost"))
+
+
+def test_the_thesis_preset_runs_on_the_annoy_that_the_bootstrap_built_though_the_cli_is_killed(user):
+    user.config(SMALL, clustering={"n_clusters": 3, "preset": "thesis"})
+    command = [sys.executable, "-m", "osdsc_cli", "run", "emr.yaml", "--out", "out"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        user.wait_for(lambda: user.clusters or process.poll() is not None, PATIENCE_SECONDS)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    user.wait_for_clusters_to_end(PATIENCE_SECONDS)
+    assert [each.state for each in user.clusters] == ["TERMINATED"]
+
+    (row,) = user.json("collect", "out")["trials"]
+    assert row["ari"] > 0.95
+    # The node's environment has no other Annoy, and no pyspark of its own.
+    packages = user.node.folder / "opt/osdsc/venv/lib/python3.11/site-packages"
+    assert list(packages.glob("annoy/annoylib*.so")) and not (packages / "pyspark").exists()
+    assert (
+        json.loads((user.folder / "out/trials/0001/result.json").read_text())["trial"]["clustering"]["search"]
+        == "annoy"
+    )
+
+
+def test_a_long_lived_cluster_fits_and_then_predicts_without_compiling(user):
+    points, truth = make_blobs(900, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
+    np.save("old.npy", points[:600])
+    np.save("new.npy", points[600:])
+    user.config(SMALL, data={"path": "old.npy"}, output={"model": "model.npz"})
+    cluster_id = user.up()
+    compiled = kernel_files(user.node)
+    user.run("--cluster", cluster_id)
+
+    user.config(SMALL, data={"path": "old.npy", "columns": ["0"]}, model="model.npz")
+    assert "1 features, and the model 2" in user.osdsc("run", "emr.yaml", "--cluster", cluster_id, expect=2).stderr
+    user.config(SMALL, data={"path": "new.npy"}, model="model.npz", output={"labels": "s3://bucket/labels/"})
+    user.osdsc("run", "emr.yaml", "--cluster", cluster_id)
+    user.osdsc("cluster", "down", cluster_id)
+    user.wait_for_clusters_to_end()
+
+    marker, *parts = sorted(key for key in user.keys() if key.startswith("labels/"))
+    predicted = [labels_in(io.BytesIO(user.read(f"s3://bucket/{part}"))) for part in parts]
+    assert marker == "labels/_SUCCESS"
+    assert adjusted_rand_score(truth, np.concatenate([labels_in("out/trials/0001/labels.parquet"), *predicted])) == 1
+    assert compiled and kernel_files(user.node) == compiled
+    assert len(user.clusters) == 1
+
+
+def test_the_cluster_enforces_the_deadline_on_a_job_that_runs_and_on_one_that_never_starts(user, monkeypatch):
+    endless = {"generate": {"kind": "uniform", "n": 1_000_000, "dims": 64}}
+    user.config(SMALL | {"deadline_minutes": 0.02}, data=endless)
+    assert "stopped at its deadline of 1.2 s" in user.run(expect=1).stderr
+
+    # spark-submit now waits for ever for a Python that hangs, and only `timeout` can end it.
+    (user.folder / "python").write_text("#!/bin/sh\nexec sleep 1000\n")
+    (user.folder / "python").chmod(0o755)
+    monkeypatch.setattr(requests, "GRACE_SECONDS", 0)
+    user.config({"deadline_minutes": 0.02, "spark_conf": {"spark.pyspark.python": str(user.folder / "python")}})
+    assert "passed its deadline" in user.osdsc("run", "emr.yaml", expect=1).stderr
+    user.wait_for_clusters_to_end()

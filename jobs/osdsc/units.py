@@ -17,8 +17,22 @@ def column_scales(sample: np.ndarray, mode: Literal["auto", "none", "standard"])
     """What to divide each column by, or None to keep the geometry. `sample` is (rows, columns), dense and finite."""
     if mode == "none" or (mode == "auto" and not _are_in_mixed_units(sample[:: len(sample) // _JUDGED_ROWS + 1])):
         return None
-    spreads = _spreads(_sorted_columns(sample))
+    columns = _sorted_columns(sample)
+    spreads = _spreads(columns)
+    if mode == "auto":
+        spreads = np.maximum(spreads, _least_scales(columns))
     return np.where(spreads > 0, spreads, 1.0)
+
+
+def _least_scales(columns: np.ndarray) -> np.ndarray:
+    """Over its standard deviation alone, a flag, a small count or a long tail would cut the graph into islands."""
+    low, high = _tame_limits(columns)
+    scales = np.zeros(len(columns))
+    for place, column in enumerate(columns):
+        values = np.unique(column[(column >= low[place]) & (column <= high[place])])
+        if len(values) > 1:
+            scales[place] = max(np.ptp(values) / 4, 2 * np.median(np.diff(values)))
+    return scales
 
 
 def _sorted_columns(rows: np.ndarray) -> np.ndarray:

@@ -69,7 +69,7 @@ class Selection:
         return tuple(filter(None, notes))
 
     def to_table(self, batch: pa.RecordBatch) -> Table:
-        return self.with_points(self.points(batch), pa.table(batch))
+        return self.with_points(self.points(batch), pa.Table.from_batches([batch]))
 
     def with_points(self, points: Any, frame: pa.Table) -> Table:
         return Table(

@@ -88,15 +88,19 @@ def label_frame(labels: np.ndarray, table: Table) -> pa.Table:
     """The id or row number, the cluster, and then any kept columns."""
     import pyarrow as pa
 
-    key, values = (ROW, table.row_numbers) if table.ids is None else (table.id_name, table.ids)
-    titles, columns = [key if key != CLUSTER else f"input_{key}", CLUSTER], [values, pa.array(labels, pa.int32())]
+    def wrap(numbers: np.ndarray) -> pa.Array:
+        """`pa.array` would import pandas, which takes longer than a small run."""
+        return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)])
+
+    key, values = (ROW, wrap(table.row_numbers)) if table.ids is None else (table.id_name, table.ids)
+    titles, columns = [key if key != CLUSTER else f"input_{key}", CLUSTER], [values, wrap(labels.astype(np.int32))]
     if table.kept is not None:
         for title, column in zip(table.kept.column_names, table.kept.columns, strict=True):
             while title in titles:
                 title = f"input_{title}"
             titles.append(title)
             columns.append(column)
-    return pa.table(columns, titles)
+    return pa.Table.from_arrays(columns, titles)
 
 
 def write_frames(uri: str, frames: Iterable[pa.Table]) -> None:

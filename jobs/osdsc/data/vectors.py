@@ -39,14 +39,23 @@ def describe_nested(name: str, sample: pa.Array) -> Column:
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
+    return _counts(pc.list_value_length(lists))
+
+
+def _counts(values: pa.Array) -> np.ndarray:
+    return _to_numpy(values.fill_null(0) if values.null_count else values)
+
+
+def _to_numpy(values: pa.Array) -> np.ndarray:
+    """NaN for null. Arrow's own conversion imports pandas, which takes longer than a small run."""
+    return values.to_numpy(zero_copy_only=False) if values.null_count else np.from_dlpack(values)
 
 
 def _spark_sizes(vectors: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
     """Each vector's length, and how many values it stores."""
     _, size, _, values = vectors.flatten()
     lengths = _lengths(values)
-    return np.maximum(size.fill_null(0).to_numpy(), lengths), lengths
+    return np.maximum(_counts(size), lengths), lengths
 
 
 def _check_width(lengths: np.ndarray, column: Column) -> None:
@@ -74,7 +83,7 @@ def to_matrix(vectors: pa.Array, column: Column) -> Any:
                 raise CellError(int(np.flatnonzero(lengths)[error.row // column.width]), str(error)) from None
     elif pa.types.is_decimal(values.type):
         values = values.cast(pa.float64())
-    present = values.to_numpy(zero_copy_only=False).reshape(-1, column.width)
+    present = _to_numpy(values).reshape(-1, column.width)
     if len(present) == len(vectors):
         return present
     matrix = np.full((len(vectors), column.width), np.nan, np.result_type(present, np.float32))
@@ -86,7 +95,7 @@ def _from_spark(vectors: pa.StructArray, column: Column) -> Any:
     sizes, lengths = _spark_sizes(vectors)
     _check_width(sizes, column)
     _, _, indices, values = vectors.flatten()
-    cells, is_listed = values.flatten().to_numpy(zero_copy_only=False), _lengths(indices) > 0
+    cells, is_listed = _to_numpy(values.flatten()), _lengths(indices) > 0
     if not is_listed.any() and len(cells) == len(vectors) * column.width and not column.is_sparse:
         return cells.reshape(-1, column.width)
     from scipy.sparse import csr_array

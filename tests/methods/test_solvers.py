@@ -53,11 +53,12 @@ def definition(affinity, laplacian):
 
 
 def check(affinity, solver, laplacian):
-    values, vectors = solve(affinity, 6, Clustering(solver=solver, laplacian=laplacian, assign_labels="qr"))
+    values, vectors, residual = solve(affinity, 6, Clustering(solver=solver, laplacian=laplacian, assign_labels="qr"))
     matrix, mass = definition(affinity, laplacian)
     expected = linalg.eigh(matrix, mass, eigvals_only=True, subset_by_index=(0, 5))
     sampled = solver == "nystrom"
     np.testing.assert_allclose(values, expected, rtol=0.02 if sampled else 1e-4, atol=1e-5 if sampled else 1e-6)
+    assert residual < (0.05 if sampled else 1e-4)
     np.testing.assert_allclose(vectors.T @ mass @ vectors, np.eye(6), atol=1e-8)
     assert np.abs(matrix @ vectors - mass @ vectors * values).max() < (1e-2 if sampled else 1e-4)
 

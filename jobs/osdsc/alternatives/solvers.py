@@ -13,6 +13,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, lobp
 
 from osdsc.errors import OsdscError
 from osdsc.settings import Clustering
+from osdsc.spectrum import Spectrum
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -24,8 +25,8 @@ _PROBES = 8
 _SAMPLING_ROUNDS = 4
 
 
-def solve(affinity: sparse.csr_array, count: int, settings: Clustering) -> tuple[np.ndarray, np.ndarray]:
-    """The `count` lowest eigenvalues of the chosen Laplacian, ascending, and their vectors (n, count)."""
+def solve(affinity: sparse.csr_array, count: int, settings: Clustering) -> Spectrum:
+    """The `count` lowest eigenpairs of the chosen Laplacian."""
     affinity = sparse.csr_array(affinity, dtype=np.float64)
     degrees = affinity.sum(axis=1)
     # Either mass puts the spectrum within [0, 2], which is all that the solvers assume.
@@ -42,11 +43,12 @@ def solve(affinity: sparse.csr_array, count: int, settings: Clustering) -> tuple
         else:
             basis = _SOLVERS[settings.solver](laplacian, basis, count, np.random.default_rng(settings.seed))
     values, vectors = _rayleigh_ritz(laplacian, basis, count)
+    residual = float(np.linalg.norm(laplacian @ vectors - vectors * values, axis=0)[: count // 2 + 1].max())
 
     if settings.laplacian == "random_walk":
         vectors /= roots[:, None]
     vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
-    return np.maximum(values, 0) * (degrees.max() if unnormalized else 1), vectors
+    return Spectrum(np.maximum(values, 0) * (degrees.max() if unnormalized else 1), vectors, residual)
 
 
 def _null_space(affinity: sparse.csr_array, roots: np.ndarray, limit: int) -> np.ndarray:
@@ -71,14 +73,14 @@ def _without(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return vectors - basis @ (basis.T @ vectors)
 
 
-def _inverse_if_cheap(laplacian: sparse.csr_array) -> Operator | None:
+def _inverse_if_cheap(laplacian: sparse.csr_array, shift: float = _SHIFT) -> Operator | None:
     """Thin graphs, as of 2-d data, have tiny gaps but factor with little fill. Thick graphs are the reverse."""
     order = sparse.csgraph.reverse_cuthill_mckee(laplacian, symmetric_mode=True)
     places = np.argsort(order)
     rows, columns = laplacian.nonzero()
     if np.abs(places[rows] - places[columns]).max() > 8 * math.sqrt(len(order)):
         return None
-    definite = (laplacian + _SHIFT * sparse.eye_array(len(order))).tocsc()
+    definite = (laplacian + shift * sparse.eye_array(len(order))).tocsc()
     return splu(definite, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
 
 
@@ -88,12 +90,13 @@ def _arpack(laplacian: sparse.csr_array, known: np.ndarray, count: int, rng: np.
 
 
 def _svd(laplacian: sparse.csr_array, known: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Singular vectors as MLlib's computeSVD finds them: ARPACK on the Gram operator.
+    """Singular vectors as MLlib's computeSVD finds them: ARPACK on the Gram operator, or on the inverse if cheap.
 
     The matrix is I + D^-1/2 W D^-1/2. Without the I, a bipartite graph's eigenvalue -1 would count as a leading one.
     """
     matrix = 2 * sparse.eye_array(len(known), format="csr") - laplacian
-    return _lanczos(lambda vector: matrix @ (matrix @ vector), laplacian, known, count, rng)
+    operator = _inverse_if_cheap(laplacian) or (lambda vector: matrix @ (matrix @ vector))
+    return _lanczos(operator, laplacian, known, count, rng)
 
 
 def _lanczos(
@@ -124,33 +127,45 @@ def _lanczos(
 
 
 def _lobpcg(laplacian: sparse.csr_array, known: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    inverse = _inverse_if_cheap(laplacian)
+    # With less of a shift, the lowest vectors swamp every search direction and the others stall.
+    inverse = _inverse_if_cheap(laplacian, shift=1 / len(known))
     preconditioner = inverse and (lambda block: inverse(_without(known, block)))
     start = rng.normal(size=(len(known), count - known.shape[1]))
-    with warnings.catch_warnings(action="ignore"):  # of a missed tolerance, which the pipeline measures and reports
+    with warnings.catch_warnings(action="ignore"):  # of a missed tolerance, which the residual reports
         found = lobpcg(laplacian, start, M=preconditioner, Y=known, tol=1e-6, maxiter=_MAX_ITERATIONS, largest=False)
     return np.c_[known, found[1]]
 
 
 def _nystrom(laplacian: sparse.csr_array, known: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The span of a few columns of the heat kernel exp(-tL), each round drawn where the earlier ones explain least.
+    """The span of a few columns of a smooth kernel, each round drawn where the earlier ones explain least.
 
-    Columns of the sparse affinity itself would reach only the landmarks' own neighbours. The heat kernel has the same
-    eigenvectors, and is of low rank once t is long enough.
+    Columns of the sparse affinity itself would reach only the landmarks' own neighbours.
     """
     n_nodes = len(known)
-    probes = rng.normal(size=(n_nodes, _PROBES))
-    time, spread = 1.0, _heat(laplacian, probes, 1.0)
-    while time < 16 * n_nodes and np.vdot(probes, spread) / _PROBES > 2 * count:  # the trace: an effective rank
-        time, spread = 2 * time, _heat(laplacian, spread, time)
-
+    kernel, sketch = _low_rank_kernel(laplacian, rng.normal(size=(n_nodes, _PROBES)), count)
     basis, batch = known, max(12, math.ceil(1.5 * count))
     for _ in range(_SAMPLING_ROUNDS):
-        unexplained = np.square(_without(basis, spread)).sum(axis=1) + np.finfo(float).tiny
+        unexplained = np.square(_without(basis, sketch)).sum(axis=1) + np.finfo(float).tiny
         landmarks = rng.choice(n_nodes, batch, replace=False, p=unexplained / unexplained.sum())
         pulses = (np.arange(n_nodes)[:, None] == landmarks).astype(float)
-        basis = _orthonormal(np.c_[basis, _heat(laplacian, pulses, time)])
+        basis = _orthonormal(np.c_[basis, kernel(pulses)])
     return basis
+
+
+def _low_rank_kernel(laplacian: sparse.csr_array, probes: np.ndarray, count: int) -> tuple[Operator, np.ndarray]:
+    """A kernel with the Laplacian's eigenvectors, and its product with the probes: L^-5 if cheap, else exp(-tL)."""
+    if inverse := _inverse_if_cheap(laplacian):
+
+        def green(block: np.ndarray) -> np.ndarray:
+            for _ in range(5):
+                block = _orthonormal(inverse(block))  # The span is the same, and rounding loses none of it.
+            return block
+
+        return green, green(probes)
+    time, sketch = 1.0, _heat(laplacian, probes, 1.0)
+    while time < len(probes) and np.vdot(probes, sketch) / _PROBES > 2 * count:  # the trace: an effective rank
+        time, sketch = 2 * time, _heat(laplacian, sketch, time)
+    return lambda block: _heat(laplacian, block, time), sketch
 
 
 def _heat(laplacian: sparse.csr_array, block: np.ndarray, time: float) -> np.ndarray:

@@ -23,8 +23,10 @@ def solve(graph: Graph, count: int, settings: Clustering, rng: np.random.Generat
     from osdsc.alternatives import solvers
 
     inner = sparse.diags_array(np.maximum(graph.volumes - graph.degrees(), 0))
-    values, vectors = solvers.solve(graph.to_scipy() + inner, count, settings)
-    return Spectrum(values, vectors / np.sqrt(graph.volumes[:, None]) if settings.laplacian == "symmetric" else vectors)
+    values, vectors, residual = solvers.solve(graph.to_scipy() + inner, count, settings)
+    if settings.laplacian == "symmetric":
+        vectors = vectors / np.sqrt(graph.volumes[:, None])
+    return Spectrum(values, vectors, residual)
 
 
 def embed(hierarchy: Hierarchy, spectrum: Spectrum, count: int, settings: Clustering) -> NDArray[np.float32]:

@@ -107,6 +107,7 @@ class Collector:
         """Record each trial that has ended. Returns whether a failure still waits for its log."""
         self.watcher.look()
         latest, awaits_log = self.watcher.latest(), False
+        news: dict[str, list[str]] = {}
         for planned in self.folder.pending():
             if not (sighting := latest.get(planned.id)) or sighting.is_active(planned.id):
                 continue
@@ -122,7 +123,9 @@ class Collector:
             self.outcomes[key] = outcome
             awaits_log |= outcome.awaits_log
             if not before:
-                say(f"trial {planned.id}: {_headline(outcome.result)}")
+                news.setdefault(_headline(outcome.result), []).append(planned.id)
+        for headline, trial_ids in news.items():
+            say(f"trial {', '.join(trial_ids)}: {headline}")
         return awaits_log
 
     def follow(self) -> None:

@@ -54,7 +54,7 @@ class User:
         with (self.folder / folder / "results.csv").open() as file:
             return list(csv.DictReader(file))
 
-    def keys(self):
+    def objects(self):
         pages = self.aws.s3.get_paginator("list_objects_v2").paginate(Bucket="bucket")
         return [item["Key"] for page in pages for item in page.get("Contents", [])]
 

@@ -96,7 +96,7 @@ def test_a_long_lived_cluster_fits_and_then_predicts_without_compiling(user):
     user.osdsc("cluster", "down", cluster_id)
     user.wait_for_clusters_to_end()
 
-    marker, *parts = sorted(key for key in user.keys() if key.startswith("labels/"))
+    marker, *parts = sorted(key for key in user.objects() if key.startswith("labels/"))
     predicted = [labels_in(io.BytesIO(user.read(f"s3://bucket/{part}"))) for part in parts]
     assert marker == "labels/_SUCCESS"
     assert adjusted_rand_score(truth, np.concatenate([labels_in("out/trials/0001/labels.parquet"), *predicted])) == 1

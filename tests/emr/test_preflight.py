@@ -37,7 +37,7 @@ BILLION = {"generate": {"kind": "blobs", "n": 1_000_000_000, "dims": 128}}
 def test_a_problem_is_found_before_anything_is_uploaded_or_started(user, config, cause):
     user.config(**config)
     assert re.search(cause, user.run(expect=2).stderr)
-    assert not user.clusters and not user.keys()
+    assert not user.clusters and not user.objects()
     assert not (user.folder / "out/run.json").exists()
 
 
@@ -77,7 +77,7 @@ def test_a_full_folder_of_wheels_is_accepted_and_passed_to_the_bootstrap(user):
 def test_a_dry_run_changes_nothing_and_prints_the_request_that_is_sent(user, monkeypatch):
     monkeypatch.setattr("osdsc_cli.emr.planning.secrets", type("Fixed", (), {"token_hex": lambda size: "0a"}))
     (launch,) = user.json("run", "emr.yaml", "--dry-run", "--run-id", "nightly")["launches"]
-    assert not user.clusters and not user.keys()
+    assert not user.clusters and not user.objects()
     assert [path.name for path in user.folder.iterdir()] == ["emr.yaml"]
     user.run("--run-id", "nightly")
     assert user.clusters[0].request == launch["request"]

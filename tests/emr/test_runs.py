@@ -111,7 +111,7 @@ def test_a_data_set_from_openml_reaches_the_nodes_through_s3(user, monkeypatch):
 def test_outputs_go_where_the_config_says(user):
     user.config(output={"labels": "s3://bucket/labels/", "model": "models/m.npz"}, repeats=2)
     user.run()
-    assert "labels/0002/_SUCCESS" in user.keys()
+    assert "labels/0002/_SUCCESS" in user.objects()
     assert (user.folder / "models/m-0002.npz").read_text() == "model"
     assert not list(user.folder.glob("out/trials/*/labels*"))
     assert "already" in user.osdsc("run", "emr.yaml", expect=2).stderr
@@ -127,7 +127,7 @@ def test_a_local_folder_of_labels_is_fetched_with_its_marker(user):
 def test_large_labels_stay_on_s3(user, monkeypatch):
     monkeypatch.setattr(planning, "MOST_ROWS_FETCHED", 100)
     printed = user.run().stdout
-    (marker,) = (key for key in user.keys() if key.endswith("/labels/_SUCCESS"))
+    (marker,) = (key for key in user.objects() if key.endswith("/labels/_SUCCESS"))
     assert f"s3://bucket/{marker.removesuffix('_SUCCESS')}" in printed
     assert not list(user.folder.glob("out/trials/*/labels*"))
 
@@ -211,7 +211,7 @@ def test_a_ledger_of_another_format_is_refused(user):
 
 def test_a_profile_serves_every_call_and_its_keys_are_stored_nowhere(user, monkeypatch):
     (user.folder / "keys").write_text(
-        "[work]\naws_access_key_id = AKIAWORK\naws_secret_access_key = hidden-secret\naws_session_token = hidden-token\n"
+        "[work]\naws_access_key_id = AKIAWORK\naws_secret_access_key = hidden-1\naws_session_token = hidden-2\n"
     )
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(user.folder / "keys"))
     np.save(user.folder / "points.npy", np.eye(20))
@@ -220,7 +220,7 @@ def test_a_profile_serves_every_call_and_its_keys_are_stored_nowhere(user, monke
     printed = user.run().output + user.osdsc("status", "out").output
     assert {key for key, *_ in user.aws.calls} == {"AKIAWORK"}
 
-    stored = [user.read(f"s3://bucket/{key}") for key in user.keys()]
+    stored = [user.read(f"s3://bucket/{key}") for key in user.objects()]
     stored += [path.read_bytes() for path in (user.folder / "out").rglob("*.*")]
     for content in (*stored, printed.encode(), json.dumps(user.clusters[0].request).encode()):
         assert b"hidden-" not in content and b"AKIAWORK" not in content

@@ -89,6 +89,8 @@ def load_experiment(path: Path, overrides: Mapping[str, Node] = {}, master: str 
         config = validate(Config, variant)
         _check_count(len(combinations) * config.repeats, node_at(tree, ["repeats"]))
         target = master or (EMR if config.emr else IN_PROCESS)
+        if target != IN_PROCESS and not config.model:
+            _check_for_spark(config.clustering, variant)
         values = {key: _value_at(config, key) for key in swept}
         for repeat, trial in enumerate(_repeats(config, variant)):
             emr = config.emr if target == EMR else None
@@ -156,9 +158,18 @@ def _check_count(n_trials: int, cause: Node) -> None:
         raise InputError(f"{cause.where}: this makes {n_trials:,} trials, and a run may have {MAX_TRIALS:,}")
 
 
+def _check_for_spark(settings: Clustering, tree: Node) -> None:
+    from osdsc.spark.pipeline import check_settings
+
+    try:
+        check_settings(settings)
+    except InputError as error:
+        raise InputError(f"{node_at(tree, ['clustering', 'search']).where}: {error}") from None
+
+
 def _value_at(config: Config, key: str) -> Any:
     path = locate(Config, key, "")[0]
-    value = config.model_dump(mode="json", include={path[0]})
+    value: Any = config.model_dump(mode="json", include={path[0]})
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value

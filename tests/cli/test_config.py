@@ -134,3 +134,10 @@ def test_a_sweep_over_machines_needs_emr(config):
     assert [each.emr.workers for each in load_experiment(path).trials] == [4, 5]
     with pytest.raises(InputError, match=r"emr\.workers is swept, but --master local does not use EMR"):
         load_experiment(path, master="local")
+
+
+def test_a_search_that_spark_lacks_is_refused_before_any_trial(config):
+    path = config(IRIS + "sweep:\n  clustering.search: [cells, kdtree]")
+    assert len(load_experiment(path).trials) == 2
+    with pytest.raises(InputError, match=r"line 3: search: kdtree .* cannot run on Spark"):
+        load_experiment(path, master="local")

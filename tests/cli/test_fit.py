@@ -43,7 +43,7 @@ def test_a_row_with_a_gap_keeps_its_place(osdsc, blobs):
     osdsc("fit", "x.npy", "-k", 3, "-o", "y.npy", "--model", "m.npz", "--embedding", "e.npz", "--report", "r.html")
     blobs[7] = -1
     assert np.array_equal(np.load("y.npy"), blobs)
-    assert np.flatnonzero(np.isnan(np.load("e.npz")["embedding"]).any(axis=1)).tolist() == [7]
+    assert np.flatnonzero(~np.load("e.npz")["embedding"].any(axis=1)).tolist() == [7]
     assert "x.npy" in Path("r.html").read_text()
     scores = json.loads(osdsc("score", "truth.npy", "x.npy", "--json").stdout)
     assert scores["unclustered"] == 1 and scores["silhouette"] > 0.8

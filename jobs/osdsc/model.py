@@ -178,12 +178,8 @@ def _map(feature_map: FeatureMap, points: Any, dense: bool) -> tuple[NDArray[np.
     return usable, feature_map.apply(points if usable.all() else points[usable])
 
 
-def save_embedding(
-    uri: str, embedding: np.ndarray | None, eigenvalues: np.ndarray, usable: np.ndarray | None = None
-) -> None:
+def save_embedding(uri: str, embedding: np.ndarray, eigenvalues: np.ndarray, usable: np.ndarray | None = None) -> None:
     """Write `embedding` and `eigenvalues` to a .npz file. Rows outside the input's `usable` mask get zeros."""
-    if embedding is None:
-        raise InputError("there is no embedding to save: this clustering used no eigenvectors")
     if usable is not None and not usable.all():
         embedding, of_usable = np.zeros((len(usable), embedding.shape[1]), embedding.dtype), embedding
         embedding[usable] = of_usable

@@ -102,17 +102,22 @@ def with_silhouette(
         return replace(scores, reasons=scores.reasons | {"silhouette": reason})
 
     width = points.shape[1] if isinstance(points, np.ndarray) else 2 * points.nnz / len(labels) + _PAIR_OVERHEAD
-    queries, references = _draw(clusters, sizes, budget / (width + _PAIR_OVERHEAD), np.random.default_rng(seed))
-    values, influence = _silhouettes(points, rows, clusters, queries, references)
-
-    # Both draws add variance: which rows were scored, and which rows stood in for each cluster.
-    share = len(labels) / (n_rows or len(labels))
-    variance = values.var(ddof=1) / len(queries) * (1 - share * len(queries) / len(rows))
+    rng, share = np.random.default_rng(seed), len(labels) / (n_rows or len(labels))
+    queries, references = _draw(clusters, sizes, budget / (width + _PAIR_OVERHEAD), rng)
     owners = clusters[references]
     drawn = np.bincount(owners)
-    spread = influence - (np.bincount(owners, influence) / drawn)[owners]
-    variance += np.bincount(owners, spread**2) @ (1 - share * drawn / sizes)
-    return replace(scores, silhouette=float(values.mean()), silhouette_error=math.sqrt(variance))
+    undrawn = 1 - share * drawn / sizes
+
+    def centered(values: np.ndarray) -> np.ndarray:
+        return (values - (np.bincount(owners, values) / drawn)[owners]) * np.sqrt(undrawn)[owners]
+
+    halves = centered(rng.choice([-1.0, 1.0], len(references))) if undrawn.any() else None
+    values, corrections, influence = _silhouettes(points, rows, clusters, queries, references, halves)
+
+    # Three doubts: which rows were scored, which rows stood in for each cluster, and the correction itself.
+    variance = values.var(ddof=1) / len(queries) * (1 - share * len(queries) / len(rows))
+    variance += np.square(centered(influence)).sum() + corrections.mean() ** 2
+    return replace(scores, silhouette=float(np.mean(values + corrections)), silhouette_error=math.sqrt(variance))
 
 
 def silhouette_values(points: Any, labels: np.ndarray) -> np.ndarray:
@@ -188,42 +193,58 @@ def _draw(
 
 
 def _silhouettes(
-    points: Any, rows: np.ndarray, clusters: np.ndarray, queries: np.ndarray, references: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each query's silhouette, and each reference's share of their mean to first order (the delta method).
+    points: Any,
+    rows: np.ndarray,
+    clusters: np.ndarray,
+    queries: np.ndarray,
+    references: np.ndarray,
+    halves: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each query's silhouette, its correction for sampling, and each reference's first-order share of their mean.
 
-    Queries and references are places in `rows`; the references are sorted by cluster and cover every one.
+    Queries and references are places in `rows`; the references are sorted by cluster and cover every one. When they
+    are only a sample, `halves` splits each cluster's in two by sign.
     """
     distances_from = _Distances(points, rows[references])
     drawn = np.bincount(clusters[references])
     starts = np.cumsum(drawn) - drawn
     is_reference = np.zeros(len(rows), bool)
     is_reference[references] = True
-    wants_influence = len(references) < len(rows)
 
-    def score_block(start: int, stop: int) -> tuple[np.ndarray, np.ndarray | float]:
+    def score_block(start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
         block, each = queries[start:stop], np.arange(stop - start)
         own = clusters[block]
         distances = distances_from(rows[block])
         sums = np.add.reduceat(distances, starts, axis=1)
         companions = drawn[own] - is_reference[block]
         inside = sums[each, own] / np.maximum(companions, 1)
-        sums[each, own] = np.inf
-        nearest = (sums / drawn).argmin(axis=1)
-        outside = sums[each, nearest] / drawn[nearest]
+        means = sums / drawn
+        means[each, own] = np.inf
+        nearest, outside = means.argmin(axis=1), means.min(axis=1)
         larger = np.maximum(inside, outside)
         larger[(larger == 0) | (companions == 0)] = np.inf  # such a row scores 0
         values = (outside - inside) / larger
-        if not wants_influence:
-            return values, 0.0
+        if halves is None:
+            return values, np.zeros_like(values), 0.0
+
+        # The least of many noisy means is too low. Choosing by one half and measuring by the other is too high.
+        # The truth lies between them.
+        noise = np.add.reduceat(distances * halves, starts, axis=1) / drawn
+        crossed = sum((means - side)[each, (means + side).argmin(axis=1)] for side in (noise, -noise)) / 2
+        corrected = (outside + crossed) / 2
+        corrections = (corrected - inside) / np.maximum(larger, corrected) - values
         slopes = np.zeros_like(sums)
         slopes[each, own] = -outside / larger**2 / drawn[own]
         slopes[each, nearest] = inside / larger**2 / drawn[nearest]
-        return values, np.einsum("qr,qr->r", np.repeat(slopes, drawn, axis=1), distances)
+        return values, corrections, np.einsum("qr,qr->r", np.repeat(slopes, drawn, axis=1), distances)
 
     block = max(1, min(_BLOCK_QUERIES, _BLOCK_PAIRS // len(references)))
-    values, influences = zip(*in_blocks(score_block, len(queries), block), strict=True)
-    return np.concatenate(values), sum(influences, np.zeros(len(references))) / len(queries)
+    values, corrections, influences = zip(*in_blocks(score_block, len(queries), block), strict=True)
+    return (
+        np.concatenate(values),
+        np.concatenate(corrections),
+        sum(influences, np.zeros(len(references))) / len(queries),
+    )
 
 
 class _Distances:

@@ -87,6 +87,8 @@ class Clustering(Section):
     def _refuse_impossible(self) -> Self:
         if self.method == "kmeans" and self.n_clusters == "auto":
             raise ValueError("method: kmeans cannot choose the number of clusters; give n_clusters")
+        if self.method == "kmeans" and self.min_cluster_size > 1:
+            raise ValueError("method: kmeans cannot keep to a min_cluster_size")
         if self.sigma and self.gamma:
             raise ValueError("sigma and gamma both set the kernel's width; give one")
         if (self.sigma or self.gamma) and self.kernel not in ("gaussian", "laplacian"):
@@ -95,4 +97,6 @@ class Clustering(Section):
             raise ValueError("kernel: cosine needs metric: cosine")
         if self.solver == "none" and self.assign_labels != "cut":
             raise ValueError(f"assign_labels: {self.assign_labels} needs eigenvectors, and solver: none finds none")
+        if self.solver == "none" and self.laplacian == "unnormalized":
+            raise ValueError("solver: none minimises the normalised cut; laplacian: unnormalized needs an eigensolver")
         return self

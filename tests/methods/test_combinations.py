@@ -17,6 +17,8 @@ from osdsc.stopwatch import Stopwatch
     [
         ({"method": "kmeans"}, "give n_clusters"),
         ({"kernel": "gaussian", "sigma": 1, "gamma": 1}, "give one"),
+        ({"method": "kmeans", "n_clusters": 2, "min_cluster_size": 5}, "min_cluster_size"),
+        ({"solver": "none", "laplacian": "unnormalized"}, "needs an eigensolver"),
         ({"gamma": 1}, "need kernel: gaussian"),
         ({"kernel": "cosine"}, "needs metric: cosine"),
         ({"preset": "thesis", "solver": "none"}, "needs eigenvectors"),

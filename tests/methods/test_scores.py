@@ -4,7 +4,7 @@ from scipy import optimize, sparse
 from sklearn import datasets, metrics
 
 from osdsc.errors import InputError
-from osdsc.scores import Contingency, Scores, agreement, contingency, score, silhouette_values, with_silhouette
+from osdsc.scores import EXACT, Contingency, Scores, agreement, contingency, score, silhouette_values, with_silhouette
 
 
 @pytest.mark.parametrize(("n_clusters", "n_classes"), [(1, 1), (1, 4), (4, 1), (5, 5), (3, 40), (40, 3), (400, 400)])
@@ -60,6 +60,16 @@ def test_sampled_silhouette_is_off_by_about_its_standard_error(dims):
     draws = [score(labels, points=points, seed=seed, budget=1e7) for seed in range(40)]
     misses = np.array([(draw.silhouette - exact) / draw.silhouette_error for draw in draws])
     assert 0.6 < np.sqrt(np.mean(misses**2)) < 1.5
+
+
+def test_many_overlapping_clusters_leave_a_sampled_silhouette_within_its_error():
+    rng = np.random.default_rng(0)
+    plane = rng.random((10_000, 2))
+    points, labels = np.c_[plane, rng.normal(scale=0.3, size=plane.shape)], (plane * 8).astype(int) @ [8, 1]
+    draws = [score(labels, points=points, seed=seed, budget=1e8) for seed in range(10)]
+    exact = score(labels, points=points, budget=EXACT).silhouette
+    assert all(abs(draw.silhouette - exact) < 2 * draw.silhouette_error < 0.15 for draw in draws)
+    assert np.mean([draw.silhouette for draw in draws]) == pytest.approx(exact, abs=0.015)
 
 
 def test_a_sample_of_a_larger_input_is_not_called_exact():

@@ -21,6 +21,7 @@ from osdsc.graph.components import Locate, find_components, join_components
 from osdsc.grouping import inverse
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
+from osdsc.partition.count import rank_counts
 from osdsc.partition.polish import carry_down
 from osdsc.partition.search import search_cuts, vectors_wanted
 from osdsc.settings import Clustering
@@ -28,7 +29,7 @@ from osdsc.spectrum.solve import embed, solve
 from osdsc.stopwatch import Stopwatch
 from osdsc.threads import thread_pool
 
-_SOLVED_NODES = 12_000
+_SOLVED_NODES = 5000
 _NODES_PER_CLUSTER = 16
 _LOW_RECALL = 0.5
 _HIGH_RESIDUAL = 0.1
@@ -141,12 +142,12 @@ def _cluster_linked(graph: Graph, settings: Clustering, rng: np.random.Generator
         count = vectors_wanted(most) if searching or settings.n_clusters == "auto" else most
         spectrum = solve(hierarchy.graphs[-1], count, settings, rng)
     with watch.stage("labels"):
-        k, evidence = most, []
-        if searching or settings.n_clusters == "auto":
-            labels, evidence = search_cuts(hierarchy.graphs[-1], spectrum, settings, rng)
-            k = int(labels.max()) + 1
+        evidence = rank_counts(hierarchy.graphs[-1], spectrum, settings, rng) if settings.n_clusters == "auto" else []
+        k = evidence[0][0] if evidence else most
         if searching or spectrum is None:
-            labels = carry_down(hierarchy, labels)
+            labels = carry_down(
+                hierarchy, search_cuts(hierarchy.graphs[-1], spectrum, k, settings.min_cluster_size, rng)
+            )
         else:
             labels = _labeler(settings)(embed(hierarchy, spectrum, k, settings), k, settings.seed)
         fit = Fit(number_by_size(labels, graph.sizes), k_evidence=evidence)

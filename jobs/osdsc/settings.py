@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 Auto = Literal["auto"]
 
-_AS_PUBLISHED = {"scale": "none", "project": "none", "kernel": "gaussian", "assign_labels": "kmeans"}
-PRESETS: dict[str, dict[str, str]] = {
+_AS_PUBLISHED = {"scale": "none", "project": "none", "n_neighbors": 10, "kernel": "gaussian", "assign_labels": "kmeans"}
+PRESETS: dict[str, dict[str, object]] = {
     "thesis": {**_AS_PUBLISHED, "search": "annoy", "solver": "svd"},
     "jupsc": {**_AS_PUBLISHED, "search": "exact", "solver": "arpack"},
 }
@@ -42,7 +42,7 @@ class Clustering(Section):
         default="auto", description="Principal components to keep; auto cuts wide data at its noise floor."
     )
 
-    n_neighbors: PositiveInt = Field(default=10, description="Neighbours of each row in the graph.")
+    n_neighbors: PositiveInt = Field(default=15, description="Neighbours of each row in the graph.")
     search: Literal["auto", "exact", "kdtree", "cells", "annoy", "hnsw", "lsh"] = Field(
         default="auto", description="Neighbour search; auto is exact for few rows and cells for many."
     )

@@ -13,6 +13,8 @@ from osdsc.settings import Clustering
 from osdsc.threads import in_blocks
 
 _BLOCK = 2**13
+_STEEPNESS = 0.25
+_MOST_DIMENSIONS = 16
 _FLOOR = 1e-6  # No edge vanishes, so that an outlier still follows its neighbours.
 
 
@@ -21,9 +23,18 @@ def row_scales(distances: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.sqrt(np.clip(distances[:, -1], 1e-30, 1e37))
 
 
-def typical_scale(scales: NDArray[np.float32]) -> float:
-    """One length for the whole data set. A sample of the rows' scales will do."""
-    return float(np.median(scales[:: len(scales) // 2**14 + 1]))
+def typical_scale(distances: NDArray[np.float32], settings: Clustering) -> float:
+    """The kernel's one number for the whole data set, from any sample of the rows' squared neighbour distances.
+
+    It is the typical reach of a list; for the local kernel, the width as a share of each list's own reach. Neighbours
+    crowd towards that reach as the data's intrinsic dimension grows, so the kernel narrows to still tell them apart.
+    """
+    sample = np.clip(distances[:: len(distances) // 2**12 + 1], 1e-30, 1e37).astype(np.float64)
+    if settings.kernel != "local":
+        return float(np.sqrt(np.median(sample[:, -1])))
+    spread = np.log(sample[:, -1:] / sample).sum(axis=1) / max(sample.shape[1] - 1, 1)
+    dimension = min(2 / max(float(np.median(spread)), 1e-9), _MOST_DIMENSIONS)  # Levina and Bickel's estimate.
+    return float((2 * _STEEPNESS * dimension) ** -0.5)
 
 
 def edge_weights(
@@ -38,7 +49,8 @@ def edge_weights(
     with np.errstate(over="ignore"):
         match settings.kernel:
             case "local":
-                weights = np.exp(-distances / (scales * other_scales))
+                # The denser end sets the scale, which weakens the edges that run down into a valley.
+                weights = np.exp(distances / np.square(np.minimum(scales, other_scales)) * (-0.5 / typical**2))
             case "gaussian":
                 weights = np.exp(-distances * (settings.gamma or 0.5 / sigma**2))
             case "laplacian":
@@ -69,7 +81,7 @@ def build_graph(neighbors: Neighbors, counts: NDArray[np.float64], settings: Clu
     """The symmetric affinity graph of full neighbour lists, whose node i stands for `counts[i]` equal rows."""
     ids, distances = np.ascontiguousarray(neighbors.ids), neighbors.distances
     n, scales, repeated = len(ids), row_scales(distances), counts.max() > 1
-    typical = typical_scale(scales)
+    typical = typical_scale(distances, settings)
     weights, one_way = np.empty(ids.shape, np.float32), np.empty(ids.shape, np.int32)
 
     def weigh(start: int, stop: int) -> None:

@@ -1,4 +1,8 @@
-"""Single-node moves that lower the normalised cut, on one level or down a whole hierarchy."""
+"""Single-node moves that lower the cut, on one level or down a whole hierarchy.
+
+A node joins the cluster that it has most weight to. Lowering the normalised cut instead would breed one large cluster
+that collects every badly linked node.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +12,7 @@ from osdsc.graph import Graph
 from osdsc.graph.coarsen import Hierarchy
 
 _SWEEPS = 6
-_KEPT_SHARE = 0.5  # Of its volume. Unchecked, moves let one cluster swallow its neighbours.
+_KEPT_SHARE = 0.5  # Of its volume. No cluster is worn away.
 
 
 def polish(
@@ -53,45 +57,31 @@ def _move_nodes(
     suspects: OutInts,
     totals: OutDoubles,
 ) -> None:
-    n, k = len(labels), len(totals)
-    cuts, links, floors = np.zeros(k), np.zeros(k), np.empty(k)
-    touched, due = np.empty(k + 1, np.int32), np.empty(n, np.bool_)
+    k = len(totals)
+    links, floors, due = np.zeros(k), np.empty(k), suspects.copy()
     for cluster in range(k):
         floors[cluster] = _KEPT_SHARE * totals[cluster]
-    for node in range(n):
-        if suspects[node]:
-            leaving = 0.0
-            for edge in range(indptr[node], indptr[node + 1]):
-                leaving += weights[np.uint64(edge)] * (labels[np.uint32(indices[np.uint64(edge)])] != labels[node])
-            cuts[labels[node]] += leaving
-            suspects[node] = leaving > 0
-        due[node] = suspects[node]
     for _ in range(_SWEEPS):
         for node in range(n_movable):
             if not due[node]:
                 continue
-            due[node] = False
-            home, volume, degree, n_touched = labels[node], volumes[node], 0.0, 0
-            if totals[home] - volume < floors[home]:
+            home, first, last, foreign = labels[node], indptr[node], indptr[node + 1], False
+            for edge in range(first, last):
+                foreign |= labels[np.uint32(indices[np.uint64(edge)])] != home
+            due[node], suspects[node] = 0, foreign
+            if not foreign or totals[home] - volumes[node] < floors[home]:
                 continue
-            for edge in range(indptr[node], indptr[node + 1]):
+            for edge in range(first, last):
+                links[np.uint32(labels[np.uint32(indices[np.uint64(edge)])])] += weights[np.uint64(edge)]
+            best, most = home, links[home]
+            for edge in range(first, last):
                 cluster = np.uint32(labels[np.uint32(indices[np.uint64(edge)])])
-                touched[n_touched] = cluster
-                n_touched += links[cluster] == 0
-                links[cluster] += weights[np.uint64(edge)]
-                degree += weights[np.uint64(edge)]
-            home_cut = cuts[home] - degree + 2 * links[home]
-            saved = cuts[home] / totals[home] - home_cut / (totals[home] - volume)
-            best, best_gain, best_cut = home, 1e-12, 0.0
-            for place in range(n_touched):
-                other = touched[place]
-                cut, links[other] = cuts[other] + degree - 2 * links[other], 0
-                gain = saved + cuts[other] / totals[other] - cut / (totals[other] + volume)
-                if other != home and gain > best_gain:
-                    best, best_gain, best_cut = other, gain, cut
+                if links[cluster] > most:
+                    best, most = np.int32(cluster), links[cluster]
+                links[cluster] = 0
             if best != home:
-                labels[node], cuts[home], cuts[best] = best, home_cut, best_cut
-                totals[home] -= volume
-                totals[best] += volume
-                for edge in range(indptr[node], indptr[node + 1]):
-                    due[indices[edge]], suspects[indices[edge]] = True, 1
+                labels[node] = best
+                totals[home] -= volumes[node]
+                totals[best] += volumes[node]
+                for edge in range(first, last):
+                    due[indices[edge]] = suspects[indices[edge]] = 1

@@ -1,70 +1,57 @@
-"""The cut search: over-segment the embedding, merge groups down to k, and keep the best partition."""
+"""The cut search: cut the graph into too many groups in several ways, merge each down to k, and keep the best."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc import kmeans
 from osdsc.graph import Graph
-from osdsc.graph.coarsen import coarsen, contract
+from osdsc.partition import starts
+from osdsc.partition.merging import Judge, apply_merges
 from osdsc.partition.polish import polish
-from osdsc.settings import Clustering
 from osdsc.spectrum import Spectrum
+from osdsc.threads import each
 
+Start = Callable[[np.random.Generator], NDArray[np.int32]]
 
-class Choice(NamedTuple):
-    labels: NDArray[np.int32]
-    k_evidence: list[tuple[int, float]]
+_SPLITS = (2, 3)
+_MANY_CLUSTERS = 100
 
 
 def vectors_wanted(k: int) -> int:
-    return max(min(3 * k, k + 30), 16, int(1.1 * k))
+    return max(min(3 * k, k + 40), 16, int(1.1 * k))
 
 
-def search_cuts(graph: Graph, spectrum: Spectrum | None, settings: Clustering, rng: np.random.Generator) -> Choice:
-    k, evidence = settings.n_clusters, []
-    if k == "auto":
-        values = spectrum.values[: settings.max_clusters + 1] + 1e-3
-        evidence = sorted(
-            ((i + 1, float(values[i + 1] / values[i])) for i in range(1, len(values) - 1)), key=lambda e: -e[1]
-        )[:5]
-        k = evidence[0][0] if evidence else 1
-    starts = []
+def search_cuts(
+    graph: Graph, spectrum: Spectrum | None, k: int, min_size: int, rng: np.random.Generator
+) -> NDArray[np.int32]:
+    """Labels for exactly k clusters."""
+    if k == 1:
+        return np.zeros(graph.n_nodes, np.int32)
+    judge = Judge(graph, k, min_size)
+
+    def attempt(job: tuple[Start, np.random.Generator]) -> tuple[float, NDArray[np.int32]]:
+        start, own_rng = job
+        groups = starts.at_least(graph, start(own_rng), k)
+        labels = polish(graph, apply_merges(groups, judge.merge(groups, k)))
+        return judge.value(labels), labels
+
+    def attempts(ways: list[Start]) -> list[tuple[float, NDArray[np.int32]]]:
+        return each(attempt, zip(ways, rng.spawn(len(ways)), strict=True))
+
+    tried = attempts(first_starts(graph, spectrum, k))
+    if spectrum is not None and k < _MANY_CLUSTERS:
+        best = max(tried, key=lambda candidate: candidate[0])[1]
+        tried += attempts([partial(starts.by_splitting, graph, spectrum, best, parts) for parts in _SPLITS])
+    return max(tried, key=lambda candidate: candidate[0])[1]
+
+
+def first_starts(graph: Graph, spectrum: Spectrum | None, k: int) -> list[Start]:
+    most = max(min(vectors_wanted(k), graph.n_nodes // 4), k)
     if spectrum is None:
-        starts.append(coarsen(graph, 6 * k, rng, factor=2).ancestors())
-    else:
-        most = spectrum.vectors.shape[1]
-        for count in sorted({k, (k + most) // 2, most}):
-            rows = spectrum.vectors[:, :count]
-            rows = np.ascontiguousarray(
-                rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30), np.float32
-            )
-            starts.append(kmeans.nearest_center(rows, kmeans.fit_centers(rows, count, rng, weights=graph.volumes)))
-    slack = 0.1 * graph.volumes.sum() / graph.sizes.sum()
-
-    def cost(labels: NDArray[np.int32]) -> float:
-        parts = contract(graph, labels)
-        shares = parts.volumes / parts.volumes.sum()
-        return np.log(((parts.degrees() + slack) / parts.volumes).sum()) + 1.5 * shares @ np.log(shares)
-
-    candidates = [
-        polish(graph, _merge(graph, np.unique(start, return_inverse=True)[1].astype(np.int32), k, slack))
-        for start in starts
-    ]
-    return Choice(min(candidates, key=cost), evidence)
-
-
-def _merge(graph: Graph, labels: NDArray[np.int32], k: int, slack: float) -> NDArray[np.int32]:
-    while labels.max() >= k:
-        parts = contract(graph, labels)
-        links, cuts, volumes = parts.dense(), parts.degrees() + slack, parts.volumes
-        change = (
-            (cuts + cuts[:, None] - slack - 2 * links) / (volumes + volumes[:, None])
-            - cuts / volumes
-            - (cuts / volumes)[:, None]
-        )
-        np.fill_diagonal(change, np.inf)
-        a, b = sorted(np.unravel_index(change.argmin(), change.shape))
-        labels = np.where(labels == b, a, labels - (labels > b)).astype(np.int32)
-    return labels
+        return [partial(starts.by_aggregation, graph, times * most, k) for times in (1, 2, 3, 4)]
+    most = min(most, len(spectrum.values))
+    counts = sorted({most, (k + most) // 2, min(k, most)}, reverse=True)
+    by_eigenvectors: list[Start] = [partial(starts.by_eigenvectors, graph, spectrum, count) for count in counts]
+    return [partial(starts.by_aggregation, graph, 2 * most, k), *by_eigenvectors]

@@ -83,7 +83,7 @@ def shard_lists(lists: RDD[Lists], n_regions: int, n_rows: int, settings: Cluste
     surveys: list[Survey] = posted.deliver()
     distances = np.concatenate([survey.distances for survey in surveys])
     scales = row_scales(distances)
-    typical = typical_scale(scales)
+    typical = typical_scale(distances, settings)
     check_kernel(edge_weights(distances, scales[:, None], scales[:, None], typical, settings), typical, settings)
     return Sharded(
         posted.relay(partial(symmetrize, settings)),

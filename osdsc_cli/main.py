@@ -10,6 +10,10 @@ from typing import Any
 
 import click
 
+from osdsc import __version__
+from osdsc.errors import InputError, OsdscError
+from osdsc_cli.console import complain
+
 LAUNCHED = time.time()
 
 # name: (module that defines a click command of that name, line in --help)
@@ -44,9 +48,6 @@ class Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        from osdsc.errors import InputError, OsdscError
-        from osdsc_cli.console import complain
-
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -60,7 +61,7 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="osdsc", prog_name="osdsc")
+@click.version_option(__version__, prog_name="osdsc")
 def cli() -> None:
     """Spectral clustering with no tuning: in one process, on Spark or on AWS EMR.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -78,14 +78,23 @@ def _parse(source: bytes | str, place: str, folder: Path) -> Node:
     try:
         root = yaml.compose(source, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
-        begun = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise InputError(f"{where(error.problem_mark)}: not valid YAML: {error.problem}{begun}") from error
+        raise InputError(f"{where(error.problem_mark)}: not valid YAML: {error.problem}{_hint(error)}") from error
     except yaml.reader.ReaderError as error:
         line = source[: error.position].count(b"\n") + 1 if isinstance(source, bytes) else 1
         raise InputError(f"{place.replace('{line}', str(line))}: not UTF-8 text: {error.reason}") from error
     except RecursionError:
         raise InputError(f"{where(None)}: the config passes the limit of {MAX_DEPTH} levels") from None
     return Node({}, where(None)) if root is None else convert(root, where(root.start_mark), 0)
+
+
+def _hint(error: Any) -> str:
+    """Name a character that cannot be seen, or else where the broken construct began."""
+    mark = error.problem_mark
+    if mark.buffer[mark.pointer] == "\t":
+        return "; YAML needs spaces, not tabs"
+    if (place := mark.buffer.rfind("\N{NO-BREAK SPACE}", 0, mark.pointer)) >= 0:
+        return f"; line {len(mark.buffer[: place + 1].splitlines())} has a no-break space, as pasted from a web page"
+    return f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
 
 
 def entries_of(node: Node, key: str) -> dict[str, Node]:
@@ -184,6 +193,8 @@ def _plain(node: Node, annotation: Any, path: tuple[str, ...]) -> Any:
     text, kinds = node.value, alternatives(annotation)
     if node.quoted:
         return text
+    if any(text.lower() in get_args(kind) for kind in kinds if get_origin(kind) is Literal):
+        return text.lower()
     if not text and (section_of(annotation) or dict in map(get_origin, kinds)):
         return {}
     if text in ("", "~", "null", "Null", "NULL"):

@@ -144,7 +144,7 @@ class TrialResult(Findings):
             status="failed",
             trial=trial,
             error=f"{type(error).__name__}: {error}",
-            traceback=None if isinstance(error, OSError) else "".join(traceback.format_exception(error)),
+            traceback=None if isinstance(error, OSError | MemoryError) else "".join(traceback.format_exception(error)),
         )
 
 
@@ -190,8 +190,9 @@ def run_trial(
             started = time.perf_counter()
             labeled = engine.label(trial, watch)
             seconds = time.perf_counter() - started - watch.compile_seconds
-        on_stage("save")
-        labeled.save()
+        if trial.task != "score":
+            on_stage("save")
+            labeled.save()
         on_stage("score")
         result = TrialResult(status="ok", trial=trial, scores=labeled.score(), **dict(labeled.findings))
         result.seconds, result.total_seconds = seconds, time.time() - launched

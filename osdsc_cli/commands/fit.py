@@ -45,7 +45,7 @@ def fit(
 
     \b
       osdsc fit vectors.npy -k 10 -o labels.npy
-      osdsc fit penguins.csv -k auto --truth species --exclude year -o labels.csv --report report.html
+      osdsc fit penguins.csv -k auto --exclude year -o labels.csv --report r.html
     """
     for key, option, text in ("n_clusters", "-k", n_clusters), ("seed", "--seed", seed), ("preset", "--preset", preset):
         if text is not None and key in settings:

@@ -65,5 +65,7 @@ labels_option = click.option(
 master_option = click.option(
     "--master", metavar="URL", help="Run on Spark: local[4], spark://HOST:PORT or yarn. none stays in this process."
 )
-preset_option = click.option("--preset", type=click.Choice(list(PRESETS)), help="A paper's method, as published.")
+preset_option = click.option(
+    "--preset", type=click.Choice(list(PRESETS), case_sensitive=False), help="A paper's method, as published."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -75,6 +75,11 @@ def test_a_count_may_be_typed_in_any_way(config, count):
     assert load_experiment(config(f"data: {{dataset: iris, rows: {count}}}")).trials[0].trial.data.rows == 1_000_000
 
 
+def test_a_choice_may_be_typed_in_any_case(config):
+    trial = load_experiment(config("data: {dataset: MNIST}\nclustering: {scale: None, preset: juPSC}")).trials[0].trial
+    assert (trial.data.dataset, trial.clustering.scale, trial.clustering.preset) == ("mnist", "none", "jupsc")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_reads_the_same(config, encoding):
     text = "name: café\ndata:\n  dataset: iris\nclustering:\n"
@@ -108,7 +113,9 @@ BAD_CONFIGS = [
     (IRIS + "emr:\n", "line 2: emr.s3 is required"),
     (IRIS + "clustering: 3", "line 2: clustering: must hold `key: value` pairs"),
     ("name: x\ndata:\n  rows: 5", "line 2: data: give exactly one of path, dataset and generate"),
-    ("data:\n\tdataset: iris", "line 2: not valid YAML"),
+    ("data:\n\tdataset: iris", "spaces, not tabs"),
+    ("data:\N{NO-BREAK SPACE}\n  dataset: iris", "line 1 has a no-break space"),
+    (IRIS + "sweep: {data.rows: [1, 2\n", "line 3: not valid YAML"),
     (b"data: {dataset: iris}\nname: caf\xe9s", "line 2: not UTF-8 text"),
     ("", "line 1: data is required"),
     ("- a", "a config must hold `key: value` pairs"),

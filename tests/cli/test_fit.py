@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from osdsc import __version__
 from osdsc_cli.main import COMMANDS
 
 
@@ -112,6 +113,10 @@ def test_predict_spares_its_model(osdsc, blobs):
     assert "named twice" in osdsc("predict", "m.npy", "x.npy", "-o", "m.npy", code=2).stderr
 
 
+def test_version(osdsc):
+    assert __version__ in osdsc("--version").stdout
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(osdsc, command):
     assert f" {command} [OPTIONS]" in osdsc(command, "--help").stdout
@@ -120,7 +125,7 @@ def test_every_command_has_help(osdsc, command):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        ("--help", {"numpy", "pydantic", "osdsc", "rich", "yaml"}),
+        ("--help", {"numpy", "pydantic", "rich", "yaml"}),
         ("fit x.npy -k 3 -o y.npy", {"sklearn", "pandas", "pyarrow", "matplotlib", "botocore", "pyspark", "rich"}),
         ("score truth.npy x.npy", {"numba", "sklearn", "pyarrow"}),
     ],

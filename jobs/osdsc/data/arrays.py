@@ -13,7 +13,7 @@ from osdsc.data import names, storage
 from osdsc.data.reader import Reader, Span
 from osdsc.data.spec import DataSpec
 from osdsc.data.storage import File
-from osdsc.data.table import UNKNOWN, Table
+from osdsc.data.table import Table
 from osdsc.errors import InputError
 
 
@@ -74,14 +74,11 @@ def as_classes(values: np.ndarray, origin: str) -> np.ndarray:
     values = values.reshape(-1)
     if values.dtype.kind in "iub":
         return values
-    if values.dtype.kind != "f":
-        return values.astype(str)
-    known = np.isfinite(values)
-    if (fractional := values[known & (values != np.round(values))]).size:
-        raise InputError(f"{origin} holds measurements such as {fractional[0]:g}, not classes")
-    # Strings even when all are known, since another piece may have a gap.
+    from osdsc.data.cells import name_classes
+
+    # Whole floats become strings too, since another piece may have a gap.
     classes, codes = np.unique(values, return_inverse=True)
-    return np.array([str(int(value)) if np.isfinite(value) else UNKNOWN for value in classes], str)[codes]
+    return name_classes(classes.astype(str).tolist(), origin)[codes]
 
 
 class ArrayReader(Reader):
@@ -92,8 +89,11 @@ class ArrayReader(Reader):
 
     def __init__(self, file: File, spec: DataSpec, is_archive: bool) -> None:
         self._spec = spec
-        self._member = self._id_member = self._truth_member = None
-        self._id_column = self._truth_column = None
+        self._member: str | None = None
+        self._id_member: str | None = None
+        self._truth_member: str | None = None
+        self._id_column: int | None = None
+        self._truth_column: int | None = None
         columns, exclude, id_name, truth = spec.columns, spec.exclude, spec.id, spec.truth
         if is_archive:
             arrays = members(file.uri)
@@ -108,7 +108,7 @@ class ArrayReader(Reader):
 
         header = self._header(file.uri)
         self._width = math.prod(header.shape[1:])
-        self._features = None
+        self._features: list[int] | None = None
         if columns or exclude or id_name or (truth and not storage.exists(truth)):
             self._choose_columns(columns, exclude, id_name, truth)
         self.has_truth_column = self._truth_member is not None or self._truth_column is not None

@@ -1,9 +1,15 @@
 """Numbers as people write them, and what a column holds, judged from a sample of its cells."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
+
+import numpy as np
+
+from osdsc.data.table import UNKNOWN
+from osdsc.errors import InputError
 
 MISSING = frozenset(
     spelling
@@ -15,6 +21,7 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 Decimal = Literal[".", ","] | None
 """None when nothing says which mark is meant. A point is then decimal, and a comma is refused."""
 
+_MOST_FRACTIONAL_CLASSES = 15
 _SPACES = " '\u2019\u00a0\u202f"
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf(inity)?))")
 _GROUPED = {
@@ -23,7 +30,8 @@ _GROUPED = {
 }
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _UNIT = re.compile(r"^[-(]?([$€£¥])|^[-+\u2212(]?[\d., ]*\d\)?\s?([%€£]|°?[^\W\d_]{1,4}(?:/[a-z]{1,3})?)$")
-_ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]|(?i:index|idx|row|rowid|rownames|unnamed: \d+)|\.\.\.1")
+_ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]")
+_INDEX_NAME = re.compile(r"index|idx|row|rowid|rownames|unnamed: \d+|\.\.\.1", re.IGNORECASE)
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp)", re.IGNORECASE)
 
 
@@ -61,7 +69,7 @@ def to_number(cell: str, decimal: Decimal) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return to_number(cell, ".") is not None or to_number(cell, ",") is not None
+    return bool(_PLAIN.fullmatch(cell)) or to_number(cell, ".") is not None or to_number(cell, ",") is not None
 
 
 def is_missing(cell: str) -> bool:
@@ -142,7 +150,27 @@ def identifies_rows(name: str, cells: list[str], is_first: bool) -> str | None:
     counts_up = len(cells) >= 10 and cells[0] in ("0", "1") and int(cells[-1]) - int(cells[0]) == len(cells) - 1
     if is_first and (not name or (counts_up and cells == sorted(set(cells), key=int))):
         return "row numbers"
+    if _INDEX_NAME.fullmatch(name) and len(set(cells)) == len(cells):
+        return "row numbers"
     if _DATE_NAME.fullmatch(name):
         return "dates"
     zero_padded = len(set(map(len, cells))) == 1 and any(cell[0] == "0" for cell in cells if len(cell) > 2)
     return "identifiers" if _ID_NAME.fullmatch(name) or zero_padded else None
+
+
+def name_classes(distinct: Iterable[str | None], origin: str) -> np.ndarray:
+    """One spelling for each class: spacing, the encoding of accents, and 1.0 for 1 make no new one."""
+    classes, fractions = [], []
+    for written in distinct:
+        name = unicodedata.normalize("NFC", written or "").strip()
+        if name in MISSING and name.lower() not in ("none", "-"):  # Those two can well be classes.
+            name = UNKNOWN
+        elif "." in name and _PLAIN.fullmatch(name):
+            if float(name).is_integer():
+                name = str(int(float(name)))
+            else:
+                fractions.append(name)
+        classes.append(name)
+    if len(fractions) > _MOST_FRACTIONAL_CLASSES:
+        raise InputError(f"{origin} holds measurements such as {fractions[0]}, not classes")
+    return np.array(classes, str)

@@ -132,7 +132,8 @@ def _read_parquet(files: list[str], table: Table, start: int, stop: int) -> tupl
     folder = files[0].rpartition("/")[0]
     if PART.fullmatch(Path(files[0]).name) and not storage.exists(storage.join(folder or ".", COMPLETE)):
         raise InputError(f"{folder} holds the labels of a run that did not finish")
-    batches, length = [], 0
+    batches: list[pa.RecordBatch] = []
+    length = 0
     for uri in files:
         with open_parquet(uri) as file:
             wanted = _choose(file.schema_arrow.names, table, uri)

@@ -1,6 +1,5 @@
 """Which columns of a table are features, and turning Arrow batches into a `Table`. Every tabular format uses it."""
 
-import unicodedata
 from collections import defaultdict
 from typing import Any
 
@@ -8,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from osdsc.data import names
-from osdsc.data.arrays import as_classes
-from osdsc.data.cells import MISSING, CellError, Column, Decimal, parse_cells
+from osdsc.data.cells import CellError, Column, Decimal, name_classes, parse_cells
 from osdsc.data.spec import DataSpec
-from osdsc.data.table import UNKNOWN, Table
+from osdsc.data.table import Table
 from osdsc.errors import InputError
 
 _NOT_TEXT = "\ufffd"
@@ -140,14 +138,8 @@ def _left_out(columns: list[Column], reasons: dict[int, str]) -> dict[int, str]:
 
 
 def to_classes(values: pa.ChunkedArray, origin: str) -> np.ndarray:
-    """As strings, since another piece may have a gap. Spacing, accents' encoding and 1.0 for 1 make no new class."""
+    """As strings, since another piece may have a gap."""
     if pa.types.is_nested(values.type):
         raise InputError(f"{origin} holds {values.type}, not classes")
-    if pa.types.is_floating(values.type):
-        return as_classes(values.to_numpy(), origin)
     coded = values.cast(pa.large_string()).combine_chunks().dictionary_encode(null_encoding="encode")
-    classes = [unicodedata.normalize("NFC", name or "").strip() for name in coded.dictionary.to_pylist()]
-    # None and - can well be classes.
-    classes = [UNKNOWN if name in MISSING and name.lower() not in ("none", "-") else name for name in classes]
-    classes = [name.removesuffix(".0") if name.removesuffix(".0").lstrip("-").isdecimal() else name for name in classes]
-    return np.array(classes, str)[np.from_dlpack(coded.indices)]
+    return name_classes(coded.dictionary.to_pylist(), origin)[np.from_dlpack(coded.indices).view(np.int32)]

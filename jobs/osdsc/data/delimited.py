@@ -36,7 +36,9 @@ class DelimitedFile:
         self.uri, self.encoding = uri, spec.encoding
         self.layout, sample = find_layout(uri, spec, known, numbered_header)
         self.titles = names.distinct(self.layout.titles)
-        self.decimal: Decimal = spec.decimal or find_decimal(cell for cells in sample for cell in cells[:200])
+        self.decimal: Decimal = spec.decimal or find_decimal(
+            cell for cells in sample for cell in cells[: 2 + 2000 // len(sample)]
+        )
         self.columns: list[Column] = []
         for place, (title, cells) in enumerate(zip(self.layout.titles, sample, strict=True)):
             given = title if self.layout.has_header else self.titles[place]

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -44,8 +44,8 @@ def check_output(uri: str, source: Source) -> None:
             raise InputError(f"{uri} is an input: write to another file")
     if folder := source.spec.path:
         folder = folder if storage.is_remote(folder) else str(Path(folder).resolve())
-        if target.startswith(storage.join(folder, "")):
-            raise InputError(f"{uri} is inside the input folder, where the next run would read it as data")
+        if target.startswith(storage.join(folder, "")) or PurePath(target).match(folder):
+            raise InputError(f"{uri} is inside the input folder or glob, where the next run would read it as data")
     if remote:
         return
     if "://" in uri:

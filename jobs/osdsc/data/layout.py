@@ -17,7 +17,7 @@ SPACE = " "
 """As a delimiter: any run of spaces and tabs."""
 COMMENTS = ("#", "%", "//")
 MOST_TITLE_LINES = 200
-SAMPLE_ROWS = 1000
+SAMPLE_CELLS = 10_000
 
 
 class Row(NamedTuple):
@@ -83,7 +83,7 @@ def find_layout(
     rows = [row for row in rows if row.line >= skip]
     if header is None and len(rows) == 1 and head.is_whole and not any(map(is_number, rows[0].cells)) and not known:
         raise InputError(f"{uri} has no rows below its header")
-    sample = [row.cells for row in rows if len(row.cells) == len(titles)][:SAMPLE_ROWS]
+    sample = [row.cells for row in rows if len(row.cells) == len(titles)][: max(30, SAMPLE_CELLS // len(titles))]
     can_split = lines[0].endswith("\n") and all(row.end_line - row.line == 1 for row in rows)
     layout = Layout(delimiter, is_padded, titles, header is not None, skip, sum(map(len, head.lines[:skip])), can_split)
     if rows and not sample:
@@ -109,19 +109,20 @@ def _find_delimiter(lines: list[str]) -> str:
         with suppress(csv.Error):
             regular.append(csv.Sniffer().sniff("\n".join(lines), delimiter).delimiter)
 
+    def cells(delimiter: str) -> list[str]:
+        return [cell for line in lines for cell in line.split(delimiter.strip(" ") or None)[:50]]
+
     def share_of_numbers(delimiter: str) -> float:
-        cells = [cell for line in lines for cell in line.split(delimiter.strip(" ") or None)[:50]]
-        return sum(is_number(cell) or is_missing(cell) for cell in cells) / max(1, len(cells))
+        return sum(is_number(cell) or is_missing(cell) for cell in cells(delimiter)) / max(1, len(cells(delimiter)))
 
     # One short row among a few is enough to make the true delimiter irregular.
     candidates = regular or [delimiter for delimiter in "\t;|," if all(delimiter in line for line in lines)]
-    if candidates and set(candidates) != {","}:
-        return max(candidates, key=share_of_numbers)
-    # Spaces also occur in text, so they beat a comma only if it can be the decimal mark.
-    unspaced = [cell for line in lines for cell in line.split()[:50] if "," in cell]
-    if candidates and not (all(map(is_number, unspaced)) and all(len(line.split()) > 1 for line in lines)):
-        return ","
-    return max([*candidates, SPACE], key=share_of_numbers) if share_of_numbers(SPACE) or not regular else regular[0]
+    is_spaced = all(len(line.split()) > 1 for line in lines)
+    for other in [*candidates, *[SPACE] * is_spaced]:
+        if other != "," and "," in candidates and all(is_number(cell) for cell in cells(other) if "," in cell):
+            candidates = [delimiter for delimiter in candidates if delimiter != ","] or [other]  # It is decimal.
+    # Spaces also occur in text, so they win only when nothing else is left, or all between them is numbers.
+    return max(candidates + [SPACE] * (not candidates or share_of_numbers(SPACE) == 1), key=share_of_numbers)
 
 
 class _Top:

@@ -1,11 +1,13 @@
 """What a command prints when its work is done."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from osdsc.data.names import listed
 from osdsc.scores import Scores
 from osdsc.trial import Output, TrialResult
 from osdsc_cli.console import complain, print_json, print_table, warn
@@ -62,8 +64,8 @@ def _runners_up(result: TrialResult) -> str:
         return ""
     chosen = len(result.sizes)
     others = sorted(evidence.keys() - {chosen}, key=lambda k: (-evidence[k], k))[:_RUNNERS_UP]
-    text = f"chose {chosen}" + (f" ({evidence[chosen]:.3g})" if chosen in evidence else "")
-    return text + ("; runners-up " + ", ".join(f"{k} ({evidence[k]:.3g})" for k in others) if others else "")
+    text = f"chose {chosen}" + (f" ({evidence[chosen]:.0%})" if chosen in evidence else "")
+    return text + ("; runners-up " + ", ".join(f"{k} ({evidence[k]:.0%})" for k in others) if others else "")
 
 
 def _score(scores: Scores, name: str) -> str:
@@ -106,17 +108,22 @@ def finish_run(folder: "RunFolder", as_json: bool, extra: dict[str, Any] | None 
             _print_sweep(folder)
         click.echo()
         print_table([("results", folder.path / RESULTS), ("report", report)])
-    doubted: dict[str, list[str]] = {}
-    for planned, result in ended:
-        for doubt in result.doubts:
-            doubted.setdefault(doubt, []).append(planned.id)
-    for doubt, ids in doubted.items():
-        warn(doubt if len(ids) == len(trials) else f"trial {', '.join(ids)}: {doubt}")
-    for planned, result in failed:
-        complain(f"trial {planned.id}: {result.error}")
+    for doubt in _by_trial([(planned.id, doubt) for planned, result in ended for doubt in result.doubts], len(trials)):
+        warn(doubt)
+    for error in _by_trial([(planned.id, str(result.error)) for planned, result in failed], len(trials)):
+        complain(error)
     if sum(result.bad_input for _, result in failed) == len(trials):
         return BAD_INPUT
     return FAILED if folder.pending() else 0
+
+
+def _by_trial(messages: list[tuple[str, str]], n_trials: int) -> Iterator[str]:
+    """Each distinct message once, after the trials that gave it unless all did."""
+    ids_of: dict[str, list[str]] = {}
+    for trial_id, message in messages:
+        ids_of.setdefault(message, []).append(trial_id)
+    for message, ids in ids_of.items():
+        yield message if len(ids) == n_trials else f"trial {listed(ids)}: {message}"
 
 
 def _print_sweep(folder: "RunFolder") -> None:

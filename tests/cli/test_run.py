@@ -149,3 +149,14 @@ def test_a_formula_stays_text_in_results(osdsc, blobs, config, read_csv):
     osdsc("run", "c.yaml", "--out", "out")
     [row] = read_csv("out/results.csv")
     assert (row["data.truth"], row["ari"]) == ("'=1+1", "1.0")
+
+
+@pytest.mark.spark
+def test_a_sweep_on_spark_fills_the_same_folder(osdsc, blobs, config, read_csv):
+    config(ONE + "sweep: {clustering.n_clusters: [999, 3]}")
+    osdsc("run", "c.yaml", "--out", "out", "--master", "local[2]", code=1)
+    failed, done = read_csv("out/results.csv")
+    assert "999 clusters" in failed["error"] and (done["status"], done["ari"]) == ("ok", "1.0")
+    assert float(done["startup_seconds"]) + float(done["seconds"]) <= float(done["total_seconds"])
+    assert pq.read_table("out/trials/0002/labels.parquet")["cluster"].to_pylist() == blobs.tolist()
+    assert "target was local[2]" in osdsc("run", "c.yaml", "--out", "out", code=2).stderr

@@ -1,6 +1,5 @@
 """A run that this machine drives trial by trial, with or without Spark."""
 
-import re
 from pathlib import Path
 
 from osdsc.errors import InputError
@@ -13,8 +12,6 @@ from osdsc_cli.targets import Runner, runner_for
 
 def run_locally(experiment: Experiment, out: Path | None, run_id: str | None, as_json: bool) -> int:
     """Do the trials that the run's folder lacks, and return the exit code."""
-    if run_id and not re.fullmatch(r"\w[\w.-]*", run_id):
-        raise InputError(f"--run-id {run_id!r} may hold only letters, digits, dots, dashes and underscores")
     runner = runner_for(experiment.target, isolated=len(experiment.trials) > 1)
     record = RunRecord.of(experiment)
     path = out or (Path("runs", run_id) if run_id else default_path(experiment.name))

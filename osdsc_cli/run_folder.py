@@ -8,7 +8,6 @@ report.html
 """
 
 import fcntl
-import itertools
 import json
 import re
 import shutil
@@ -91,11 +90,9 @@ def _first_change(old: Any, new: Any, key: str) -> str | None:
 
 
 def default_path(name: str) -> Path:
-    """A new runs/<name>-<time>."""
+    """runs/<name>-<time>, to a fraction of a second so that runs started together get a folder each."""
     safe_name = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60] or "run"
-    stem = f"runs/{safe_name}-{datetime.now():%Y%m%d-%H%M%S}"
-    paths = (Path(stem if attempt == 1 else f"{stem}-{attempt}") for attempt in itertools.count(1))
-    return next(path for path in paths if not path.exists())
+    return Path("runs", f"{safe_name}-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-2])
 
 
 class RunFolder:

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import click
@@ -43,6 +44,8 @@ def run(
       osdsc run sweep.yaml --out runs/sweep
       osdsc run sweep.yaml --master 'local[4]' --preset thesis --set repeats=1
     """
+    if run_id is not None and not re.fullmatch(r"\w[\w.-]{0,127}", run_id, re.ASCII):
+        raise InputError(f"--run-id {run_id!r} may hold up to 128 letters, digits, dots, dashes and underscores")
     if preset:
         settings = {"clustering.preset": Node(preset, "--preset")} | settings
     experiment = load_experiment(config, settings, master)

@@ -129,6 +129,7 @@ def test_a_run_never_replaces_the_output_of_another(osdsc, blobs, config):
         ("--set=clustering.k=3", "did you mean clustering.n_clusters?"),
         ("--set=output.labels=x.npy", "is an input"),
         ("--set=model=missing.npz", "no such model"),
+        ("--run-id=../x", "letters, digits"),
         ("--detach", "is for EMR"),
     ],
 )

@@ -47,8 +47,6 @@ def run_on_emr(
 ) -> int:
     """Returns the exit code."""
     check_sweep(experiment, cluster_id)
-    if run_id is not None and not re.fullmatch(r"\w[\w.-]{0,127}", run_id, re.ASCII):
-        raise InputError(f"--run-id {run_id!r} may hold up to 128 letters, digits, dots, dashes and underscores")
     emr = settings_of(experiment.trials[0])
     account = Account(emr.region, emr.profile)
     path = out or (Path("runs", run_id) if run_id else default_path(experiment.name))

@@ -60,7 +60,8 @@ def test_a_sweep_on_real_data_goes_from_config_to_results_and_a_terminated_clust
 
 
 def test_the_thesis_preset_runs_on_the_annoy_that_the_bootstrap_built_though_the_cli_is_killed(user):
-    user.config(SMALL, clustering={"n_clusters": 3, "preset": "thesis"})
+    few_rows = {"generate": {"kind": "blobs", "n": 90, "dims": 16}}  # From 100, MLlib runs a job for each product.
+    user.config(SMALL, data=few_rows, clustering={"n_clusters": 3, "preset": "thesis"})
     command = [sys.executable, "-m", "osdsc_cli", "run", "emr.yaml", "--out", "out"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         user.wait_for(lambda: user.clusters or process.poll() is not None, PATIENCE_SECONDS)

@@ -273,3 +273,12 @@ def test_whatever_pandas_writes_reads_back(tmp_path_factory, shape, dialect, hea
     options = {"sep": dialect[0], "decimal": dialect[1], "header": header, "lineterminator": newline}
     pd.DataFrame(points).to_csv(path, index=False, **options)
     np.testing.assert_array_equal(read(path, piece_bytes).points, points)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("chunk_bytes", [1, 70, 500])
+def test_chunk_ends_lose_and_repeat_no_row(save, monkeypatch, encoding, chunk_bytes):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", chunk_bytes)
+    text = ("Relevé à Zürich\n" + CLEAN.replace("ant", '5" ant', 1)).replace("\n", "\r\n")
+    table = read(save(text.encode(encoding)), piece_bytes=400, id="id", encoding=encoding)
+    np.testing.assert_array_equal(table.points, POINTS)

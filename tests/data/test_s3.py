@@ -1,10 +1,12 @@
 import gzip
 import io
+from types import SimpleNamespace
 
 import botocore.session
 import numpy as np
 import pandas as pd
 import pytest
+from botocore.awsrequest import AWSResponse
 from moto.server import ThreadedMotoServer
 
 from osdsc.data import read_labels, storage, write_labels
@@ -98,3 +100,14 @@ def test_a_profile_gives_the_credentials_and_endpoint(endpoint, tmp_path, monkey
     storage.use_session(botocore.session.Session(profile="lab"))
     storage.write_bytes("s3://points/by-profile", b"1")
     assert storage.read_bytes("s3://points/by-profile") == b"1"
+
+
+def test_a_bucket_in_another_region_is_found_even_when_listing_it_is_denied(monkeypatch):
+    def deny(**request):
+        return AWSResponse("", 403, {"x-amz-bucket-region": "eu-north-1"}, SimpleNamespace(stream=lambda: [b""]))
+
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    session = botocore.session.Session()
+    session.register("before-send", deny)  # Answers in place of the network.
+    storage.use_session(session)
+    assert storage.filesystem("s3://elsewhere/a")[0].region == "eu-north-1"

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -107,10 +108,10 @@ def parse_cells(cells: Iterable[str | None], column: Column, decimal: Decimal) -
 
 def describe(name: str, sample: Sequence[str], is_first: bool = False) -> Column:
     """What a column of text holds. A few words among numbers are faults to report, and do not make it text."""
-    cells = [cell.strip() for cell in sample if not is_missing(cell)]
+    cells = [cell for cell in map(str.strip, sample) if cell not in MISSING]
     if not cells:
         return Column(name, "other", "empty")
-    words = [cell for cell in cells if not is_number(cell)]
+    words = [cell for cell in filterfalse(_PLAIN.fullmatch, cells) if not is_number(cell)]
     if not words:
         return Column(name, "number", identifies_rows(name, cells, is_first))
     if _are_strays([word for word in words if word.lower() not in BOOLEANS], cells) and len(words) > len(cells) / 2:

@@ -3,8 +3,10 @@
 import os
 import zipfile
 from dataclasses import replace
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,11 +41,14 @@ def open_dataset(spec: DataSpec) -> HeldReader:
 def _load(dataset: str) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
     if dataset in OPENML_IDS:
         return *_cached(dataset), None
-    from sklearn.datasets import load_digits, load_iris
-
-    bunch = load_iris() if dataset == "iris" else load_digits()
-    titles = [name.removesuffix(" (cm)").replace(" ", "_") for name in bunch.feature_names]
-    return bunch.data, bunch.target_names[bunch.target], titles
+    # Importing scikit-learn for its loaders would take far longer than clustering these.
+    folder = Path(str(cast(ModuleSpec, find_spec("sklearn")).origin)).parent / "datasets" / "data"
+    if dataset == "digits":
+        rows = np.loadtxt(folder / "digits.csv.gz", delimiter=",")
+        return rows[:, :-1].copy(), rows[:, -1].astype(int), [f"pixel_{y}_{x}" for y, x in np.ndindex(8, 8)]
+    rows = np.loadtxt(folder / "iris.csv", delimiter=",", skiprows=1)
+    species = np.array(["setosa", "versicolor", "virginica"])[rows[:, -1].astype(int)]
+    return rows[:, :-1].copy(), species, ["sepal_length", "sepal_width", "petal_length", "petal_width"]
 
 
 def _cached(dataset: str) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
 
 import pyarrow as pa
 from pyarrow import csv
@@ -23,8 +22,7 @@ from osdsc.data.reader import Span
 from osdsc.data.spec import DataSpec
 from osdsc.data.table import Table
 from osdsc.errors import InputError
-
-Result = TypeVar("Result")
+from osdsc.threads import Result
 
 _TOTAL = re.compile(rb'(?:^|[\t,;|])"?((?:grand )?totals?|sum):?"?(?:$|[\t,;|])', re.IGNORECASE)
 
@@ -82,7 +80,7 @@ class DelimitedFile:
                 with naming_lines(chunk, self.encoding, lines):
                     return convert(batch, True), notes + ["Empty rows were skipped, and have no label."] * bool(n_blank)
 
-        return parse_chunks(parse, read_chunks(span, self.encoding, self.layout.skip_bytes, quoted=True))
+        return parse_chunks(parse, read_chunks(span, self.encoding, self.layout.skip_bytes, len(self.titles)))
 
     def _parse_quickly(self, content: bytes, types: dict[str, pa.DataType]) -> pa.RecordBatch:
         layout = self.layout
@@ -104,7 +102,7 @@ class DelimitedFile:
                 decimal_point=self.decimal or ".",
             ),
         )  # fmt: skip
-        if not frame.num_rows or (not self._keeps_blank_rows and all(map(_has_blank, frame.columns))):
+        if not frame.num_rows or (not self._keeps_blank_rows and _has_blank_row(frame, content, layout.delimiter)):
             raise pa.ArrowInvalid("a row may be empty")
         return frame.combine_chunks().to_batches()[0]
 
@@ -128,12 +126,10 @@ class DelimitedFile:
         return pa.record_batch(columns, wanted), lines, n_blank
 
 
-def _has_blank(values: pa.ChunkedArray) -> bool:
-    if values.type != pa.string():
-        return bool(values.null_count)
-    import pyarrow.compute as pc
-
-    return pc.min(pc.binary_length(pc.ascii_trim_whitespace(values))).as_py() == 0
+def _has_blank_row(frame: pa.Table, content: bytes, delimiter: str) -> bool:
+    if not all(column.null_count or column.type == pa.string() for column in frame.columns):
+        return False
+    return bool(re.search(rb'[\r\n][ \t"%b]+[\r\n]' % re.escape(delimiter.encode()), b"\n%b\n" % content))
 
 
 def _without_footer(content: bytes, layout: Layout) -> tuple[bytes, list[str]]:
@@ -173,7 +169,7 @@ class DelimitedReader(TextReader):
         file.decimal = first.decimal
         if not first.layout.has_header and len(file.columns) != len(first.columns):
             raise InputError(f"{uri} has {len(file.columns)} columns, but {first.uri} has {len(first.columns)}")
-        return file, [file.titles[names.require(name, file.titles, uri)] for name in needed]
+        return file, names.as_in(needed, file.titles, uri)
 
     def tables(self, span: Span) -> Iterator[Table]:
         selection = self._selection

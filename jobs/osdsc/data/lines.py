@@ -5,11 +5,13 @@ import codecs
 import gzip
 import lzma
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from osdsc.data import storage
 from osdsc.data.cells import CellError
@@ -17,13 +19,15 @@ from osdsc.data.reader import WHOLE, Reader, Span, reading
 from osdsc.data.storage import File
 from osdsc.data.table import Table, concatenate
 from osdsc.errors import InputError
-from osdsc.threads import each
+from osdsc.threads import Result, each
 
 COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 HEAD_BYTES = 1 << 17
 HEAD_LINES = 40
 CHUNK_BYTES = 1 << 21
-CHUNKS_AT_ONCE = 32
+CHUNKS_AT_ONCE = 16
+LONGEST_QUOTE = 1 << 19
+"""Past this, an unmatched quote is taken for an inch mark."""
 LONGEST_LINE = 1 << 26
 
 
@@ -77,43 +81,34 @@ class Chunk(NamedTuple):
     is_last: bool
 
 
-def read_chunks(span: Span, encoding: str, skip_bytes: int = 0, quoted: bool = False) -> Iterator[Chunk]:
-    """The lines that start within the span's bytes. With `quoted`, a line break in quotes ends no chunk."""
+def read_chunks(span: Span, encoding: str, skip_bytes: int = 0, n_columns: int = 0) -> Iterator[Chunk]:
+    """The lines that start within the span's bytes. In a table of `n_columns`, a quoted line break ends no chunk."""
+    size = max(CHUNK_BYTES, min(CHUNK_BYTES // 256 * n_columns, 8 * CHUNK_BYTES))  # Each column has a fixed cost.
     with open_text(span.uri, encoding) as (text, _):
-
-        def line_start(position: int) -> int:
-            text.seek(position - 1)
-            return position - 1 + len(text.readline())
-
-        stop = WHOLE if span.stop == WHOLE else line_start(span.stop)
         if span.start > skip_bytes:
-            offset, content = line_start(span.start), b""
+            text.seek(span.start - 1)
+            offset, content = span.start - 1 + len(text.readline()), b""
         else:
-            if span.stop != WHOLE:
-                text.seek(0)
             offset, content = skip_bytes, text.read(skip_bytes)[skip_bytes:] if skip_bytes else b""
-        while (wanted := min(CHUNK_BYTES, stop - offset - len(content))) > 0 and (more := text.read(wanted)):
-            end = _last_line_end(content, quoted)
-            if end:
-                yield Chunk(span.uri, offset, content[:end], is_last=False)
-            elif len(content) > LONGEST_LINE:
-                raise InputError(f"{span.uri} has a line of more than {LONGEST_LINE >> 20} MB")
-            offset, content = offset + end, content[end:] + more
+        while (wanted := min(size, span.stop - offset - len(content))) > 0 and (more := text.read(wanted)):
+            if not more.endswith(b"\n"):
+                more += text.readline()
+            if n_columns and b'"' in more:
+                more += _rest_of_quote(more, text, min(LONGEST_QUOTE, span.stop - offset - len(content) - len(more)))
+            # A short tail joins the chunk before it, so that a footer is seen with the rows above it.
+            if len(more) >= size and content.endswith((b"\n", b"\r")):
+                yield Chunk(span.uri, offset, content, is_last=False)
+                offset, content = offset + len(content), b""
+            content += more
         yield Chunk(span.uri, offset, content, is_last=span.stop == WHOLE)
 
 
-def _last_line_end(content: bytes, quoted: bool) -> int:
-    """The last whole line is held back, so that the file's final chunk is never only its footer."""
-    newline = b"\n" if b"\n" in content else b"\r"
-    last = end = content.rfind(newline, 0, max(0, content.rfind(newline))) + 1
-    quotes = content.count(b'"', 0, end) if quoted and b'"' in content else 0
-    while quotes % 2 and end:
-        start = content.rfind(newline, 0, end - 1) + 1
-        quotes -= content.count(b'"', start, end)
-        end = start
-        if last - end > CHUNK_BYTES // 4:  # No field is so long: the odd quote is an inch mark.
-            return last
-    return end
+def _rest_of_quote(content: bytes, text: Any, most_bytes: int) -> bytes:
+    quotes, rest = np.count_nonzero(np.frombuffer(content, np.uint8) == ord('"')), bytearray()
+    while quotes % 2 and len(rest) < most_bytes and (line := text.readline()):
+        quotes += line.count(b'"')
+        rest += line
+    return bytes(rest)
 
 
 @contextmanager
@@ -151,18 +146,34 @@ class TextReader(Reader):
         return concatenate(list(self.tables(span)))
 
     def read_all(self, files: list[File], limit: int | None) -> Table:
-        tables, n_rows = [], 0
+        """Rows go straight into one array. Its spare end is never touched, so it takes no memory."""
+        expected = self.estimate_rows(files[0]) * sum(file.size for file in files) // files[0].size
+        points = np.empty((min(expected, limit or expected) * 5 // 4, self.n_features))
+        beside, n_rows = [], 0
+        for table in self._every_table(files):
+            if n_rows + len(table) > len(points):
+                filled, points = points[:n_rows], np.empty((2 * (n_rows + len(table)), self.n_features))
+                points[:n_rows] = filled
+                del filled
+            points[n_rows : n_rows + len(table)] = table.points
+            beside.append(replace(table, points=np.empty((len(table), 0))))
+            n_rows += len(table)
+            if limit and n_rows >= limit:
+                break
+        return replace(concatenate(beside), points=points[:n_rows])
+
+    def _every_table(self, files: list[File]) -> Iterator[Table]:
         for file in files:
             with reading(file.uri):
-                for table in self.tables(Span(file.uri)):
-                    tables.append(table)
-                    n_rows += len(table)
-                    if limit and n_rows >= limit:
-                        return concatenate(tables)
-        return concatenate(tables)
+                yield from self.tables(Span(file.uri))
 
 
-def parse_chunks(parse: Any, chunks: Iterator[Chunk]) -> Iterator[Any]:
+def parse_chunks(parse: Callable[[Chunk], Result], chunks: Iterator[Chunk]) -> Iterator[Result]:
     """In order, on the pool's threads, with a bounded amount of text in memory."""
-    while group := list(islice(chunks, CHUNKS_AT_ONCE)):
-        yield from each(parse, group)
+    group: list[Chunk] = []
+    for chunk in chunks:
+        group.append(chunk)
+        if len(group) == CHUNKS_AT_ONCE:
+            yield from each(parse, group)
+            group = []
+    yield from each(parse, group)

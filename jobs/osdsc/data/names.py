@@ -53,6 +53,12 @@ def require(wanted: str, names: Sequence[str], option: str) -> int:
     return place
 
 
+def as_in(wanted: Sequence[str], names: Sequence[str], uri: str) -> list[str]:
+    """What another file calls the wanted columns."""
+    exact = set(names)
+    return [name if name in exact else names[require(name, names, uri)] for name in wanted]
+
+
 def locate_truth(truth: str | None, names: Sequence[str]) -> int | None:
     """None if there is no truth, or if it is a file."""
     if truth is None or (

@@ -163,10 +163,9 @@ class ParquetReader(Reader):
 
     def _batches(self, span: Span) -> Iterator[pa.RecordBatch]:
         needed = [name for name in self._selection.needed if name not in self._folder_keys]
-        batch_rows = max(4096 if self.feature_names else 64, BATCH_CELLS // max(1, int(self.row_bytes) // 4))
+        batch_rows = max(2000 if self.feature_names else 64, BATCH_CELLS // max(1, int(self.row_bytes) // 4))
         with open_parquet(span.uri) as file:
-            titles = file.schema_arrow.names
-            stored = [titles[names.require(name, titles, span.uri)] for name in needed]
+            stored = names.as_in(needed, file.schema_arrow.names, span.uri)
             for batch in read_batches(file, span.start, span.stop, stored, batch_rows):
                 yield self._with_folder_values(batch if stored == needed else batch.rename_columns(needed), span.uri)
 

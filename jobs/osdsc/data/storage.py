@@ -26,6 +26,10 @@ class StorageError(OsdscError):
     """S3 or the disk failed; a retry may work."""
 
 
+class S3Error(StorageError):
+    exit_code = 3
+
+
 class File(NamedTuple):
     uri: str
     size: int
@@ -62,7 +66,7 @@ def _locate_bucket(bucket: str) -> tuple[str, str | None]:
 
     client = _aws_session().create_client("s3")
     region = _aws_session().get_config_variable("region") or "us-east-1"
-    if not client.meta.endpoint_url.endswith((".amazonaws.com", ".amazonaws.com.cn")):
+    if not re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com(\.cn)?", client.meta.endpoint_url):
         return region, client.meta.endpoint_url
     try:
         reply = client.head_bucket(Bucket=bucket)
@@ -100,7 +104,7 @@ def filesystem(uri: str) -> tuple[FileSystem, str]:
         keys = credentials.get_frozen_credentials()
         return _s3(keys.access_key, keys.secret_key, keys.token, *_locate_bucket(path.partition("/")[0])), path
     except (BotoCoreError, ClientError) as error:
-        raise StorageError(f"cannot reach {uri}: {error} (if a login has expired, run `aws sso login`)") from error
+        raise S3Error(f"cannot reach {uri}: {error} (if a login has expired, run `aws sso login`)") from error
 
 
 @contextmanager
@@ -111,8 +115,10 @@ def explained(action: str, uri: str) -> Iterator[None]:
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"cannot {action} {uri}: {os.strerror(error.errno) if error.errno else error}") from error
     except OSError as error:
-        passing = error.errno or (is_remote(uri) and "NO_SUCH_BUCKET" not in str(error))
-        raise (StorageError if passing else InputError)(f"cannot {action} {uri}: {error.strerror or error}") from error
+        # Without an errno, it comes from S3, or else from a library that found the file damaged.
+        s3_failed = "AWS Error" in str(error) and "NO_SUCH_BUCKET" not in str(error)
+        kind = S3Error if s3_failed else StorageError if error.errno else InputError
+        raise kind(f"cannot {action} {uri}: {error.strerror or error}") from error
 
 
 def stat(uri: str) -> File | None:

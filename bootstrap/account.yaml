@@ -6,6 +6,12 @@ Parameters:
     Type: String
     Default: ""
     Description: Optional name of another bucket, which the nodes and the caller may read.
+  Zone:
+    Type: Number
+    Default: 0
+    MinValue: 0
+    MaxValue: 5
+    Description: Which of the region's availability zones holds the subnet, counting from 0.
 
 Conditions:
   HasDataBucket: !Not [!Equals [!Ref DataBucket, ""]]
@@ -39,7 +45,7 @@ Resources:
     Properties:
       VpcId: !Ref Vpc
       CidrBlock: 10.77.0.0/20
-      AvailabilityZone: !Select [0, !GetAZs ""]
+      AvailabilityZone: !Select [!Ref Zone, !GetAZs ""]
       MapPublicIpOnLaunch: true
       Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
   Gateway:

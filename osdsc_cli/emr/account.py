@@ -134,6 +134,10 @@ class Account:
             raise self._sorted(error.response, action) from error
         except _EXPIRED_ERRORS as error:
             raise self._expired() from error
+        except RuntimeError as error:  # How botocore reports keys that are past AWS_CREDENTIAL_EXPIRATION.
+            if "expired" not in str(error):
+                raise
+            raise self._expired() from error
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError) as error:
             raise Refused("no AWS credentials: run `aws configure` or `aws configure sso`, or set a profile") from error
         except (exceptions.ParamValidationError, exceptions.InvalidConfigError) as error:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from osdsc.data.storage import StorageError
 from osdsc.errors import InputError, OsdscError
 from osdsc_cli.console import print_json, print_table, progress, say, warn
 from osdsc_cli.emr.account import Account
@@ -60,10 +59,7 @@ def run_on_emr(
         return 0
 
     say(f"{account}, as {account.caller}")
-    try:
-        record = RunRecord.of(experiment)
-    except StorageError as error:
-        raise AwsError(str(error)) from error
+    record = RunRecord.of(experiment)
     ledger = Ledger.open(account, pointer.address, record)
     is_new = not (path / RECORD).exists()
     folder = RunFolder.open(path, record)

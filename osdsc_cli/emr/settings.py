@@ -85,7 +85,7 @@ class Emr(Section):
     spark_conf: dict[str, str | bool] = Field(default={}, description="Any other Spark properties; these win.")
 
     subnet: str | None = Field(default=None, description="Subnet id; unset, the default VPC.")
-    security_groups: SecurityGroups | None = Field(default=None, description="Your own groups' ids: primary, workers and service_access.")
+    security_groups: SecurityGroups | None = Field(default=None, description="Ids of your own security groups.")
     security_configuration: str | None = Field(default=None, description="Name of an EMR security configuration.")
     service_role: str = Field(default="EMR_DefaultRole_V2", description="IAM role that EMR acts under.")
     instance_profile: str = Field(default="EMR_EC2_DefaultRole", description="IAM instance profile of the nodes.")

@@ -90,7 +90,7 @@ def test_a_long_lived_cluster_fits_and_then_predicts_without_compiling(user):
     compiled = kernel_files(user.node)
     user.run("--cluster", cluster_id)
 
-    user.config(SMALL, data={"path": "old.npy", "columns": ["0"]}, model="model.npz")
+    user.config(SMALL, data={"path": "old.npy", "columns": ["column1"]}, model="model.npz")
     assert "1 features, and the model 2" in user.osdsc("run", "emr.yaml", "--cluster", cluster_id, expect=2).stderr
     user.config(SMALL, data={"path": "new.npy"}, model="model.npz", output={"labels": "s3://bucket/labels/"})
     user.osdsc("run", "emr.yaml", "--cluster", cluster_id)

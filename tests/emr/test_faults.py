@@ -178,6 +178,11 @@ def test_an_expired_login_says_how_to_log_in_and_reattach(user):
     user.osdsc("collect", "out")
 
 
+def test_exported_keys_that_have_expired_are_an_expired_login(user, monkeypatch):
+    monkeypatch.setenv("AWS_CREDENTIAL_EXPIRATION", "2020-01-01T00:00:00Z")
+    assert "login has expired" in user.run(expect=3).stderr
+
+
 def test_ctrl_c_leaves_the_run_going_and_says_how_to_stop_it(user):
     user.config(repeats=2)
     when_a_trial_runs(user, lambda: os.kill(os.getpid(), signal.SIGINT))

@@ -227,6 +227,7 @@ TRIANGLE = np.array([[0, 1, 0], [1, 0, 2], [0, 2, 0]])
         ("weight;target;source\n1,0;b;a\n2,0;c;b\n", ["a", "b", "c"], TRIANGLE),
         ("ann bob {}\nbob cy {}\n", ["ann", "bob", "cy"], TRIANGLE > 0),
         ("from,to\n007,08\n08,9\n", ["007", "08", "9"], TRIANGLE > 0),
+        ("u v\nv w\n", ["u", "v", "w"], TRIANGLE > 0),
         ("0,1\n1,2\n", [0, 1, 2], TRIANGLE > 0),
     ],
 )

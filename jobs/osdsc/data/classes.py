@@ -151,7 +151,7 @@ def _read_text(files: list[str], table: Table, n_rows: int) -> pa.Table:
 
     batches = []
     for uri in files:
-        known = (*CLASS_TITLES, ROW, table.id_name)
+        known = {*CLASS_TITLES, ROW, table.id_name} - {"y"}  # The classes may be y and n.
         file = DelimitedFile(uri, DataSpec(path=uri), known, numbered_header=False)
         if file.layout.delimiter == SPACE and len(set(file.sample[0])) < len(file.sample[0]):
             file = DelimitedFile(uri, DataSpec(path=uri, delimiter="tab"), known, numbered_header=False)

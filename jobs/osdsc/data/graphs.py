@@ -102,9 +102,10 @@ def _from_text(files: list[File], form: str, spec: DataSpec) -> Table:
     from osdsc.data.columns import Selection
     from osdsc.data.delimited import DelimitedFile, DelimitedReader
 
+    known = [word for word in SOURCES + TARGETS + WEIGHTS if len(word) > 1] + [*spec.columns]  # A node may be "u".
     batches = []
     for stored in files:
-        file = DelimitedFile(stored.uri, spec, (*SOURCES, *TARGETS, *WEIGHTS, *spec.columns), numbered_header=False)
+        file = DelimitedFile(stored.uri, spec, known, numbered_header=False)
         numeric = [column for column in file.columns if column.kind == "number"]
         if form != "edges" and len(numeric) > 3 and not spec.columns:
             table = DelimitedReader(stored.uri, spec.model_copy(update={"truth": None})).read_all(files, None)

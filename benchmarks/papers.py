@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,10 +39,10 @@ TIMINGS = [
         "thesis-size", "data.generate.n", "points", "thesis", {1024: 78, 2048: 86, 4096: 92, 8192: 104, 16384: 120},
         [1024, 2048, 4096, 8192, 16384, 131072, 1048576], [1024, 2048, 4096, 8192, 16384],
     ),
-    Timing("thesis-dimensions", "data.generate.dims", "dimensions", "thesis", {}, [16, 256, 4096], [16]),
+    Timing("thesis-dimensions", "data.generate.dims", "dimensions", "thesis", {}, [16, 64, 256], [16]),
     Timing(
         "thesis-cifar10", "data.rows", "images", "thesis", {5000: 114, 8000: 132, 50000: 1500},
-        [5000, 8000, 50000], [5000, 8000],
+        [5000, 8000, 50000], [5000],
     ),
     # juPSC's are the sums of its three procedures: in parallel by size, and serial and parallel by threads.
     Timing(
@@ -53,6 +54,7 @@ TIMINGS = [
 ]  # fmt: skip
 
 
+@cache
 def run(config: str, *options: str) -> list[Row]:
     """The rows of results.csv."""
     with tempfile.TemporaryDirectory() as folder:
@@ -112,8 +114,8 @@ def accuracy() -> None:
     for title, config, options, n_rows, k, published in [
         ("5,000 x 100", "thesis-accuracy", [], 5000, 5, 0.8626),
         ("10,000 x 1,000", "thesis-accuracy", [], 10000, 10, 0.9419),
-        ("MNIST", "thesis-mnist", [], 60000, 10, 0.8126),
-        ("CIFAR-10", "thesis-cifar10", ["--set=data.rows=50000"], 50000, 10, 0.8088),
+        ("MNIST, 60,000 images", "thesis-mnist", [], 60000, 10, 0.8126),
+        ("CIFAR-10, 5,000 images", "thesis-cifar10", ["--set=data.rows=5000"], 5000, 10, 0.8088),
     ]:
         # Two rows share a class with chance 1/k, and a random cluster with chance 1/k.
         line = [title, f"{1 - 2 * (k - 1) / k**2:.3f}", f"{published:.3f}"]

@@ -238,8 +238,7 @@ class LabeledPieces:
                 output.model
             )
         if output.embedding and (embedding := fit.embedding()) is not None:
-            clustered = fit.labels >= 0
-            save_embedding(output.embedding, embedding[clustered], fit.eigenvalues, clustered)
+            save_embedding(output.embedding, embedding, fit.eigenvalues)
 
     def score(self) -> scores.Scores:
         return self.digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget)

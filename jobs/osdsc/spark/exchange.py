@@ -74,12 +74,13 @@ def gather(rdd: RDD[Item], total_bytes: float) -> Iterator[Item]:
 def task_errors() -> Iterator[None]:
     """Raise a task's error as itself, without the page of Java stack trace that Spark wraps it in."""
     from py4j.protocol import Py4JJavaError
+    from pyspark.errors import PythonException
 
     try:
         yield
-    except Py4JJavaError as error:
+    except (Py4JJavaError, PythonException) as error:
         text = str(error)
-        if own := re.search(r"^osdsc\.[\w.]*?(\w+Error): (.*)", text, re.MULTILINE):
+        if own := re.search(r"^ *osdsc\.[\w.]*?(\w+Error): (.*)", text, re.MULTILINE):
             raise (InputError if own[1] == InputError.__name__ else OsdscError)(own[2]) from error
         print(text, file=sys.stderr)
         causes = re.findall(r"^(?:: |Caused by: )?([\w.]+(?:Error|Exception): .*)", text, re.MULTILINE)

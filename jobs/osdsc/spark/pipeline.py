@@ -86,6 +86,8 @@ def cluster_rows(
             else:
                 clustered = _solve_on_driver(rows, lists, feature_map, settings, watch)
     notes += feature_map.notes + clustered.fit.notes
+    if feature_map.cosine and (zeros := rows.count - sample.gaps.unusable_rows - clustered.sizes.sum()):
+        notes.append(f"Left out {zeros:,} rows of zeros, which have no direction under cosine: their label is -1.")
     return clustered._replace(fit=replace(clustered.fit, feature_map=feature_map, notes=notes))
 
 

@@ -1,0 +1,152 @@
+"""What the tasks compute, with plain lists in place of Spark's shuffles."""
+
+import pickle
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from osdsc.data import Table
+from osdsc.features import FeatureMap
+from osdsc.graph.affinity import build_graph, typical_scale
+from osdsc.settings import Clustering
+from osdsc.spark import coarsening, regions, shards, sizing
+from osdsc.spark.exchange import DRIVER
+from osdsc.spark.pipeline import join_lists
+from osdsc.spark.rows import lots, table_labels
+from osdsc.spark.search import Probes, route_table, search_region
+from tests.spark.inputs import blobs
+
+
+def post(outboxes):
+    boxes = defaultdict(list)
+    for outbox in outboxes:
+        for address, parcel in outbox:
+            boxes[address].append(pickle.loads(pickle.dumps(parcel)))
+    return boxes
+
+
+def relay(step, boxes):
+    return post(step(box, list(boxes[box])) for box in sorted(boxes) if box != DRIVER)
+
+
+def search(points, settings, cuts=()):
+    atlas = regions.draw_atlas(np.unique(points[np.isfinite(points[:, 0])], axis=0), len(points), settings)
+    tables = [Table(part, start) for part, start in zip(np.split(points, cuts), [0, *cuts], strict=True)]
+    boxes = post(route_table(table, FeatureMap(), atlas) for table in tables)
+    probed = np.arange(1, len(points), 20)
+    probes = Probes(probed, points[probed])
+    return [next(search_region(probes, settings, region, boxes[region])) for region in range(atlas.n_regions)]
+
+
+def join(lists, n_rows):
+    return join_lists([(part.nodes, part.neighbors, part.check) for part in lists], n_rows)
+
+
+def shard(lists, settings):
+    return relay(partial(shards.symmetrize, settings), post(shards.post_lists(1, part) for part in lists))
+
+
+@pytest.mark.parametrize("dims", [2, 8])
+def test_regions_find_the_true_neighbours_and_report_their_recall(dims):
+    points = np.random.default_rng(0).normal(size=(4000, dims)).astype(np.float32)
+    lists = search(points, Clustering())
+    joined = join(lists, len(points))
+    true = KDTree(points).query(points[joined.rows], Clustering().n_neighbors + 1)[1][:, 1:]
+    found = (joined.rows[joined.neighbors.ids][:, :, None] == true[:, None, :]).any(axis=2)
+    assert len(lists) == 4
+    assert found.mean() > 0.98
+    assert joined.recall == pytest.approx(found[joined.row_nodes[1::20]].mean(), abs=1e-3)
+
+
+def test_lists_do_not_depend_on_how_rows_were_split():
+    points = np.tile(blobs(4, 300, apart=4)[0], (2, 1))
+    whole, split = (join(search(points, Clustering(), cuts), len(points)) for cuts in ([], [7, 7, 900, 1500, 2399]))
+    np.testing.assert_equal(split, whole)
+
+
+def test_equal_rows_are_one_node_and_unusable_rows_are_none():
+    points = np.tile(blobs(3, 200)[0], (3, 1))
+    points[0] = np.nan
+    joined = join(search(points, Clustering(), [500, 1000]), len(points))
+    assert joined.row_nodes[0] == -1
+    assert sorted(joined.counts) == [2] + [3] * 599
+    np.testing.assert_array_equal(points[joined.rows[joined.row_nodes[1:]]], points[1:])
+    assert not (joined.neighbors.ids == np.arange(600)[:, None]).any()
+
+
+@pytest.mark.parametrize("clump", [1.0, 1e-3, 1e-5], ids=["even", "tight", "tighter"])
+def test_no_task_gets_much_more_than_its_share(clump):
+    points = np.random.default_rng(0).normal(size=(40_000, 64)).astype(np.float32)
+    points[::2] = 1 + clump * points[::2]
+    atlas = regions.draw_atlas(points[:16_000], 3_000_000, Clustering())
+    routes, share = atlas.route(points[16_000:]), 24_000 / atlas.n_regions
+    assert atlas.n_regions == sizing.region_count(3_000_000, 64) > 10
+    assert np.bincount(routes.homes).max() < 2 * share
+    assert np.bincount(routes.hosts).max() < 1.3 * sizing.LARGEST_HALO * share
+
+
+def test_a_row_repeated_many_times_travels_once():
+    points = blobs(2, 2000)[0]
+    atlas = regions.draw_atlas(points, len(points), Clustering())
+    blocks = [block for _, block in route_table(Table(points[:1].repeat(5000, 0)), FeatureMap(), atlas)]
+    assert {len(block.points) for block in blocks} == {1}
+    assert sum(len(block.nodes.members) for block in blocks) == 5000
+
+
+@pytest.mark.parametrize("options", [{}, {"symmetrize": "mutual"}, {"kernel": "gaussian"}], ids=str)
+def test_shards_add_up_to_the_graph_built_on_one_node(options):
+    settings, points = Clustering(**options), blobs(3, 500, apart=3)[0]
+    points = np.r_[points, points[:200], points[:50]]
+    lists = search(points, settings, [600])
+    joined = join(lists, len(points))
+    expected = build_graph(joined.neighbors, joined.counts, settings)
+
+    found, volumes = np.zeros((expected.n_nodes,) * 2), np.zeros(expected.n_nodes)
+    for parcels in shard(lists, settings).values():
+        part = shards.weigh(parcels, typical_scale(joined.neighbors.distances, settings), settings)
+        nodes = joined.row_nodes[np.r_[part.nodes.rows, part.ghost_rows]]
+        np.add.at(found, (nodes[part.graph.sources()], nodes[part.graph.indices]), part.graph.weights)
+        volumes[nodes] += part.graph.volumes
+        assert len(part.ghost_rows)
+    np.testing.assert_allclose(found, expected.dense(), rtol=1e-4)
+    np.testing.assert_allclose(volumes, expected.volumes, rtol=1e-4)
+
+
+def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels():
+    settings, (points, truth) = Clustering(), blobs(2, 1500, apart=3.5)
+    lists = search(points, settings)
+    joined = join(lists, len(points))
+    typical = typical_scale(joined.neighbors.distances, settings)
+    grouped = relay(partial(coarsening.group_region, 1 / 50, typical, settings), shard(lists, settings))
+    offsets = np.cumsum([0, *grouped[DRIVER]])
+    parts = relay(partial(coarsening.contract_region, offsets), grouped)
+    own_parts = (parts[region][0] for region in range(len(lists)))
+    coarse, rows = coarsening.assemble(own_parts, offsets[-1], sum(parts[DRIVER]))
+
+    names = np.concatenate([shards.receive(grouped[region])[0].values for region in range(len(lists))])
+    groups = offsets[names[:, 0]] + names[:, 1]
+    merge = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
+    expected = (merge.T @ build_graph(joined.neighbors, joined.counts, settings).to_scipy() @ merge).toarray()
+    assert coarse.n_nodes < len(points) / 10
+    np.testing.assert_allclose(coarse.volumes, expected.sum(axis=1), rtol=1e-4)
+    np.testing.assert_allclose(coarse.dense(), expected - np.diag(expected.diagonal()), rtol=1e-4)
+    np.testing.assert_array_equal(groups[joined.row_nodes[rows]], np.arange(coarse.n_nodes))
+
+    labels = (merge.T @ truth[joined.rows] > coarse.sizes / 2).astype(np.int32)
+    totals, bounds = np.bincount(labels + 1, coarse.volumes), np.array([0, 1000, 3000])
+    moved = relay(partial(coarsening.label_region, offsets, labels, totals), grouped)
+    sent = relay(partial(coarsening.finish_region, totals, bounds), moved)
+    final = np.concatenate([table_labels(bounds, table, sent[table]) for table in range(2)])
+    assert np.mean(final != truth) < np.mean(labels[groups] != truth[joined.rows])
+    np.testing.assert_array_equal(np.sum(sent[DRIVER], axis=0)[1:], np.bincount(final))
+
+
+def test_lots_are_uniform_and_follow_the_row_and_the_seed():
+    drawn = lots(np.arange(100_000), 0)
+    np.testing.assert_allclose(np.histogram(drawn, 10, (0, 1))[0], 10_000, rtol=0.04)
+    np.testing.assert_array_equal(lots(np.arange(500, 600), 0), drawn[500:600])
+    assert abs(np.corrcoef(drawn, lots(np.arange(100_000), 1))[0, 1]) < 0.02

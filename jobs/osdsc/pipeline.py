@@ -16,7 +16,7 @@ from osdsc.features import fit_feature_map, sample_rows
 from osdsc.fit import Fit, number_by_size
 from osdsc.graph import Graph
 from osdsc.graph.affinity import build_graph, from_matrix
-from osdsc.graph.coarsen import Hierarchy, coarsen, subgraph
+from osdsc.graph.coarsen import Hierarchy, coarsen, contract, subgraph
 from osdsc.graph.components import Locate, find_components, join_components
 from osdsc.grouping import inverse
 from osdsc.neighbors import Neighbors
@@ -29,8 +29,9 @@ from osdsc.spectrum.solve import embed, solve
 from osdsc.stopwatch import Stopwatch
 from osdsc.threads import thread_pool
 
-_SOLVED_NODES = 5000
+_SOLVED_NODES = 3000
 _NODES_PER_CLUSTER = 16
+_ISLANDS_PER_CLUSTER = 4
 _LOW_RECALL = 0.5
 _HIGH_RESIDUAL = 0.1
 
@@ -122,9 +123,9 @@ def cluster_graph(graph: Graph, locate: Locate | None, settings: Clustering, wat
         linked = graph.volumes > 0
         check_cluster_count(settings, int(linked.sum()), "nodes that have an edge")
     if linked.all():
-        fit = _cluster_linked(graph, settings, rng, watch)
+        fit = _cluster_linked(graph, components if locate else None, settings, rng, watch)
     else:
-        fit = _cluster_linked(subgraph(graph, linked), settings, rng, watch).widen(linked, "nodes with no edge")
+        fit = _cluster_linked(subgraph(graph, linked), None, settings, rng, watch).widen(linked, "nodes with no edge")
         n_components -= int(np.count_nonzero(~linked))
     if n_components > fit.labels.max() + 1:
         how = "joined by distance" if locate else "grouped by size alone, since no edge says which belong together"
@@ -132,13 +133,15 @@ def cluster_graph(graph: Graph, locate: Locate | None, settings: Clustering, wat
     return replace(fit, n_components=n_components)
 
 
-def _cluster_linked(graph: Graph, settings: Clustering, rng: np.random.Generator, watch: Stopwatch) -> Fit:
+def _cluster_linked(
+    graph: Graph, components: NDArray[np.int32] | None, settings: Clustering, rng: np.random.Generator, watch: Stopwatch
+) -> Fit:
     most = min(settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters, graph.n_nodes)
     searching = settings.assign_labels == "cut"
     with watch.stage("eigenvectors"):
         hierarchy = Hierarchy([graph], [])
         if searching and settings.solver in ("multilevel", "none"):
-            hierarchy = coarsen(graph, max(_SOLVED_NODES, _NODES_PER_CLUSTER * most), rng, fewest_nodes=2 * most)
+            hierarchy = _shrink(graph, components, most, rng)
         count = vectors_wanted(most) if searching or settings.n_clusters == "auto" else most
         spectrum = solve(hierarchy.graphs[-1], count, settings, rng)
     with watch.stage("labels"):
@@ -165,6 +168,15 @@ def _cluster_linked(graph: Graph, settings: Clustering, rng: np.random.Generator
         embedding=lambda: embed(hierarchy, spectrum, k, settings),
         doubts=doubts,
     )
+
+
+def _shrink(graph: Graph, components: NDArray[np.int32] | None, k: int, rng: np.random.Generator) -> Hierarchy:
+    """Coarsen to a size at which a wide search is cheap. Islands that are all far smaller than a cluster become nodes."""
+    most_nodes = max(_SOLVED_NODES, _NODES_PER_CLUSTER * k)
+    if components is None or np.bincount(components, graph.sizes).max() * k * _ISLANDS_PER_CLUSTER > graph.sizes.sum():
+        return coarsen(graph, most_nodes, rng, fewest_nodes=2 * k)
+    graphs, parents = coarsen(contract(graph, components), most_nodes, rng, fewest_nodes=2 * k)
+    return Hierarchy([graph, *graphs], [components, *parents])
 
 
 def _labeler(settings: Clustering) -> Callable[[NDArray[np.float32], int, int], NDArray[np.int32]]:

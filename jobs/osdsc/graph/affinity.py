@@ -13,8 +13,8 @@ from osdsc.settings import Clustering
 from osdsc.threads import in_blocks
 
 _BLOCK = 2**13
-_STEEPNESS = 0.25
-_MOST_DIMENSIONS = 16
+_STEEPNESS = 0.3
+_MOST_DIMENSIONS = 15
 _FLOOR = 1e-6  # No edge vanishes, so that an outlier still follows its neighbours.
 
 
@@ -34,7 +34,7 @@ def typical_scale(distances: NDArray[np.float32], settings: Clustering) -> float
         return float(np.sqrt(np.median(sample[:, -1])))
     spread = np.log(sample[:, -1:] / sample).sum(axis=1) / max(sample.shape[1] - 1, 1)
     dimension = min(2 / max(float(np.median(spread)), 1e-9), _MOST_DIMENSIONS)  # Levina and Bickel's estimate.
-    return float((2 * _STEEPNESS * dimension) ** -0.5)
+    return float((2 * _STEEPNESS * max(dimension - 1.5, 0.5)) ** -0.5)
 
 
 def edge_weights(

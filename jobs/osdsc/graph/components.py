@@ -19,8 +19,11 @@ Locate = Callable[[NDArray[np.int64]], NDArray[np.float32]]
 """Gives the mapped features of a row in each of some nodes, whose numbers ascend."""
 
 _SAMPLE_RANGE = (1024, 8192)
+_MANY = 24
+_LINKS = 6
+_FALL = 1.5
 _STRENGTH = 0.02
-_WEAKEST = 1e-7
+_WEAKEST = 1e-9
 
 
 def find_components(graph: Graph) -> NDArray[np.int32]:
@@ -35,9 +38,16 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
     nodes = _sample_nodes(components, rng)
     points = np.ascontiguousarray(locate(nodes), np.float32)
     sources, targets, distances, spacing = _spanning_links(points, components[nodes])
+    reference = max(float(np.median(distances)) if len(distances) > _MANY else 0, spacing, 1e-30)
+    if len(distances) > _MANY:
+        # Many components are points of a larger picture, which one tree would trace too thinly.
+        delegates = np.unique(components[nodes], return_index=True)[1]
+        order, (ids, lengths), _ = find_neighbors(points[delegates], Clustering(n_neighbors=_LINKS))
+        sources = np.r_[sources, delegates[order].repeat(ids.shape[1])]
+        targets, distances = np.r_[targets, delegates[order[ids.ravel()]]], np.r_[distances, lengths.ravel()]
     unit = graph.volumes.sum() / graph.sizes.sum()
-    reference = max(float(np.median(distances)) if len(distances) > 8 else 0, spacing, 1e-30)
-    weights = (unit * _STRENGTH * np.clip(reference / np.maximum(distances, 1e-30), _WEAKEST, 1)).astype(np.float32)
+    nearness = np.minimum(reference / np.maximum(distances, 1e-30, dtype=np.float64), 1)
+    weights = (unit * _STRENGTH * np.maximum(nearness**_FALL, _WEAKEST)).astype(np.float32)
     sources, targets = nodes[np.r_[sources, targets]].astype(np.int32), nodes[np.r_[targets, sources]].astype(np.int32)
     links = from_edges(sources, targets, np.r_[weights, weights], graph.volumes, graph.sizes)
     places = graph.indptr[links.sources() + 1]
@@ -63,7 +73,7 @@ def _spanning_links(
     points: NDArray[np.float32], components: NDArray[np.int32]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32], float]:
     """Boruvka's method. Returns both ends and the squared length of each link, and the points' squared spacing."""
-    order, (ids, distances), _ = find_neighbors(points, Clustering(n_neighbors=8))
+    order, (ids, distances), _ = find_neighbors(points, Clustering(n_neighbors=_LINKS))
     spacing = float(np.median(distances[:, 0]))
     sources, targets, distances = np.repeat(order, ids.shape[1]), order[ids].ravel(), distances.ravel()
     links = []

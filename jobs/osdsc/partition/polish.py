@@ -12,6 +12,7 @@ from osdsc.graph import Graph
 from osdsc.graph.coarsen import Hierarchy
 
 _SWEEPS = 6
+_CHANCE = 4.0
 _KEPT_SHARE = 0.5  # Of its volume. No cluster is worn away.
 
 
@@ -59,8 +60,10 @@ def _move_nodes(
 ) -> None:
     k = len(totals)
     links, floors, due = np.zeros(k), np.empty(k), suspects.copy()
-    for cluster in range(k):
-        floors[cluster] = _KEPT_SHARE * totals[cluster]
+    touched, whole = np.empty(k + 1, np.int32), 0.0
+    for name in range(k):
+        floors[name] = _KEPT_SHARE * totals[name]
+        whole += totals[name]
     for _ in range(_SWEEPS):
         for node in range(n_movable):
             if not due[node]:
@@ -71,14 +74,23 @@ def _move_nodes(
             due[node], suspects[node] = 0, foreign
             if not foreign or totals[home] - volumes[node] < floors[home]:
                 continue
-            for edge in range(first, last):
-                links[np.uint32(labels[np.uint32(indices[np.uint64(edge)])])] += weights[np.uint64(edge)]
-            best, most = home, links[home]
+            n_touched, scattered, top, second = 0, 0.0, 0.0, 0.0
             for edge in range(first, last):
                 cluster = np.uint32(labels[np.uint32(indices[np.uint64(edge)])])
-                if links[cluster] > most:
-                    best, most = np.int32(cluster), links[cluster]
-                links[cluster] = 0
+                touched[n_touched] = cluster
+                n_touched += links[cluster] == 0
+                links[cluster] += weights[np.uint64(edge)]
+            for place in range(n_touched):
+                link = links[touched[place]]
+                scattered, top, second = scattered + link, max(top, link), max(second, min(top, link))
+            # Weight beyond a node's two main clusters falls by chance, and so mostly on the large ones.
+            chance = _CHANCE * (scattered - top - second) / whole
+            best, most = home, links[home] - chance * totals[home]
+            for place in range(n_touched):
+                other = touched[place]
+                pull, links[other] = links[other] - chance * totals[other], 0
+                if pull > most:
+                    best, most = other, pull
             if best != home:
                 labels[node] = best
                 totals[home] -= volumes[node]

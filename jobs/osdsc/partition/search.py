@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from osdsc.graph import Graph
 from osdsc.partition import starts
-from osdsc.partition.merging import Judge, apply_merges
+from osdsc.partition.merging import apply_merges, merge_down
+from osdsc.partition.rule import Rule
 from osdsc.partition.polish import polish
 from osdsc.spectrum import Spectrum
 from osdsc.threads import each
@@ -29,13 +30,13 @@ def search_cuts(
     """Labels for exactly k clusters."""
     if k == 1:
         return np.zeros(graph.n_nodes, np.int32)
-    judge = Judge(graph, k, min_size)
+    rule = Rule(graph, k, min_size)
 
     def attempt(job: tuple[Start, np.random.Generator]) -> tuple[float, NDArray[np.int32]]:
         start, own_rng = job
         groups = starts.at_least(graph, start(own_rng), k)
-        labels = polish(graph, apply_merges(groups, judge.merge(groups, k)))
-        return judge.value(labels), labels
+        labels = polish(graph, apply_merges(groups, merge_down(rule, groups, k)))
+        return rule.value(labels), labels
 
     def attempts(ways: list[Start]) -> list[tuple[float, NDArray[np.int32]]]:
         return each(attempt, zip(ways, rng.spawn(len(ways)), strict=True))

@@ -7,7 +7,7 @@ from osdsc import kmeans
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import coarsen
 from osdsc.grouping import group_by
-from osdsc.partition.merging import renumber
+from osdsc.partition.groups import renumber
 from osdsc.partition.polish import polish
 from osdsc.spectrum import Spectrum
 

@@ -14,6 +14,8 @@ from osdsc.threads import in_blocks
 
 _DENSE_NODES = 320
 _DEGREE = 8
+_EXTRA_ROUNDS = 3
+_GOOD_RESIDUAL = 0.02
 _BLOCK = 1024
 
 
@@ -22,9 +24,19 @@ def lowest_eigenvectors(graph: Graph, count: int, rng: np.random.Generator) -> S
     count = min(count, graph.n_nodes)
     hierarchy = coarsen(graph, max(_DENSE_NODES, 3 * count), rng, factor=5, fewest_nodes=count)
     values, vectors = refine(hierarchy, *_solve_densely(hierarchy.graphs[-1], count))
-    errors = _step(graph, vectors, 1.0, 0.0) - vectors * values
-    residuals = np.sqrt(graph.volumes @ errors**2)
-    return Spectrum(values, vectors, float(residuals[: count // 2 + 1].max()))
+    # Coarse graphs say little about a graph with no geometry, such as a social network. It needs more filtering.
+    for _ in range(_EXTRA_ROUNDS):
+        if (residual := _residual(graph, values, vectors)) < _GOOD_RESIDUAL:
+            return Spectrum(values, vectors, residual)
+        values, vectors = _rayleigh_ritz(graph, _smooth(graph, vectors, values[-1]))
+    return Spectrum(values, vectors, _residual(graph, values, vectors))
+
+
+def _residual(graph: Graph, values: NDArray[np.float64], vectors: NDArray[np.float64]) -> float:
+    """The worst among the lower half of the pairs. The upper half is there to speed their convergence."""
+    lower = np.ascontiguousarray(vectors[:, : len(values) // 2 + 1])
+    errors = _step(graph, lower, 1.0, 0.0) - lower * values[: lower.shape[1]]
+    return float(np.sqrt(graph.volumes @ errors**2).max())
 
 
 def refine(
@@ -45,7 +57,7 @@ def _solve_densely(graph: Graph, count: int) -> tuple[NDArray[np.float64], NDArr
 def _smooth(graph: Graph, vectors: NDArray[np.float64], wanted: float) -> NDArray[np.float64]:
     """A Chebyshev filter: it damps the spectrum above the wanted part, where prolonging put its error."""
     top = 2 * float((graph.degrees() / graph.volumes).max()) or 1.0
-    bottom = float(np.clip(wanted, top / (2 * _DEGREE**2), top / 4))
+    bottom = float(np.clip(wanted, top / (2 * _DEGREE**2), top / 2))
     center, half_width = (top + bottom) / 2, (top - bottom) / 2
     previous, current = vectors, _step(graph, vectors, -1 / half_width, center / half_width)
     for _ in range(_DEGREE - 1):

@@ -101,7 +101,7 @@ class Emr(Section):
     @property
     def machines(self) -> str:
         workers = f"{self.workers} x {self.instance_type}" + " (Spot)" * self.spot
-        return f"{workers} and a {self.primary_type or self.instance_type} primary node"
+        return f"{workers} and 1 x {self.primary_type or self.instance_type} as primary"
 
     @field_validator("release")
     @classmethod

@@ -16,7 +16,7 @@ from tests.fake_emr.scripted import ScriptedNode
 from tests.fake_emr.server import StandIn
 
 SPEED = 50
-EMR = {"s3": "s3://bucket/osdsc", "region": "us-east-1", "instance_type": "m5.xlarge", "workers": 2}
+EMR = {"s3": "s3://bucket/osdsc", "region": "us-east-1", "instance_type": "m5.xlarge", "idle_minutes": 10080}
 # Every command opens a session of its own, and would parse botocore's service models again.
 shared_loader = functools.cache(botocore.session.create_loader)
 

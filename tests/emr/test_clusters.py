@@ -70,7 +70,6 @@ def test_down_all_ends_only_the_callers_own_and_asks_first(user):
     mine = {user.up()}
     (owner,) = (tag["Value"] for tag in user.clusters[0].request["Tags"] if tag["Key"] == OWNER_TAG)
     user.faults.speed, user.faults.page_size = 1000, 5
-    user.clusters[0].request["AutoTerminationPolicy"]["IdleTimeout"] = 604800
     mine |= {start_by_hand(user, **{OWNER_TAG: owner}) for _ in range(10)}
     colleagues, foreign = (
         start_by_hand(user, **{OWNER_TAG: "arn:aws:iam::123456789012:user/other"}),

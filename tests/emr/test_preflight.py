@@ -23,6 +23,7 @@ BILLION = {"generate": {"kind": "blobs", "n": 1_000_000_000, "dims": 128}}
         ({"emr": {"instance_type": "m5.large"}}, "does not offer m5.large.*m5.xlarge"),
         ({"emr": {"primary_type": "m7g.xlarge"}}, "both be x86"),
         ({"emr": {"executor_memory_gib": 64}}, "do not fit a worker"),
+        ({"emr": {"security_configuration": "absent"}}, "'absent' does not exist"),
         ({"emr": {"profile": "absent"}}, r"profile \(absent\) could not be found"),
         ({"emr": {"run_job_flow": {"EbsRootVolumeSise": 30}}}, "EbsRootVolumeSise"),
         ({"emr": {"wheels": "s3://bucket/wheels"}}, "lacks .*annoy=="),

@@ -1,6 +1,7 @@
 """Requests and the files that they name, checked without any server."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -18,9 +19,13 @@ from osdsc_cli.emr.requests import cluster_request, spark_conf, step_request
 from osdsc_cli.emr.settings import Emr
 
 ROOT = Path(__file__).parents[2]
-TOOLS = Path(pytest.__file__).parents[4] / "bin"
 # From the EMR Release Guide's "Task configuration" page.
 YARN_MIB = {"m5.xlarge": 12288, "m5.4xlarge": 57344, "m7g.2xlarge": 23424, "c7g.2xlarge": 11712, "r5.4xlarge": 122880}
+
+
+def tool(name):
+    """From the environment that holds pytest, whether or not that is activated."""
+    return shutil.which(name, path=Path(pytest.__file__).parents[4] / "bin") or name
 
 
 def emr(**settings):
@@ -138,11 +143,11 @@ def test_the_pins_satisfy_the_project_and_cover_what_the_job_imports():
 
 
 def test_the_bootstrap_passes_shellcheck():
-    subprocess.run([TOOLS / "shellcheck", ROOT / "bootstrap/install.sh"], check=True)
+    subprocess.run([tool("shellcheck"), ROOT / "bootstrap/install.sh"], check=True)
 
 
 def test_the_template_passes_cfn_lint():
-    subprocess.run([TOOLS / "cfn-lint", ROOT / "bootstrap/account.yaml"], check=True)
+    subprocess.run([tool("cfn-lint"), ROOT / "bootstrap/account.yaml"], check=True)
 
 
 def test_the_template_allows_every_call_that_osdsc_makes():

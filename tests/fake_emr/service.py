@@ -25,7 +25,7 @@ class EmrService:
         self.node, self.faults, self.s3, self.iam = node, faults, s3, iam
         self.clusters = {}
         self.lock = threading.RLock()
-        self._tokens = {}
+        self._tokens, self._security_configurations = {}, {}
 
     def call(self, operation, region, request):
         handler = getattr(self, "_" + xform_name(operation), None)
@@ -153,6 +153,15 @@ class EmrService:
             require(not cluster.request["Instances"].get("TerminationProtected"), "The cluster is protected.")
             cluster.end("USER_REQUEST", "Terminated by user request")
         return {}
+
+    def _create_security_configuration(self, region, Name, SecurityConfiguration):
+        self._security_configurations[region, Name] = SecurityConfiguration
+        return {"Name": Name, "CreationDateTime": time.time()}
+
+    def _describe_security_configuration(self, region, Name):
+        if (region, Name) not in self._security_configurations:
+            raise Refusal("InvalidRequestException", f"Security configuration with name '{Name}' does not exist.")
+        return {"Name": Name, "SecurityConfiguration": self._security_configurations[region, Name]}
 
     def _list_supported_instance_types(self, region, ReleaseLabel):
         return {"SupportedInstanceTypes": self._instance_types(region, ReleaseLabel)}

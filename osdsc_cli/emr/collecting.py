@@ -12,7 +12,7 @@ from osdsc.trial import TrialResult
 from osdsc_cli.console import progress, say
 from osdsc_cli.emr import diagnosis
 from osdsc_cli.emr.diagnosis import Blame, Cause
-from osdsc_cli.emr.ledger import attempt_folder
+from osdsc_cli.emr.ledger import Ledger, attempt_folder
 from osdsc_cli.emr.waiting import polled
 from osdsc_cli.emr.watching import Sighting, Watcher
 from osdsc_cli.experiment import PlannedTrial
@@ -29,31 +29,31 @@ class Outcome(NamedTuple):
 
 def outcome_of(watcher: Watcher, sighting: Sighting, planned: PlannedTrial) -> Outcome:
     """Judge a trial that has ended by the result that its job wrote, and failing that by EMR's states and logs."""
-    ledger, step, cluster = watcher.ledger, sighting.steps.get(planned.id), sighting.cluster
-    address = f"{attempt_folder(ledger.address, sighting.launch, planned.id)}/{RESULT}"
-    content = ledger.account.read(address)
-    try:
-        result = TrialResult.model_validate_json(content) if content else None
-    except ValidationError:
-        outcome = Outcome(TrialResult.of_failure(f"{address} is damaged, or from another osdsc", planned.trial), "job")
+    step, cluster = sighting.steps.get(planned.id), sighting.cluster
+    result = _written_result(watcher.ledger, sighting, planned)
+    if result and result.status == "ok":
+        outcome = Outcome(result)
+    elif result and not (step and step.state in ("CANCELLED", "INTERRUPTED")):
+        hint = diagnosis.advice(f"{result.error} {result.traceback}")
+        log = cluster and step and f"Full log: {diagnosis.step_log(cluster, step)}"
+        result.error = "\n".join(filter(None, [result.error, hint, log]))
+        outcome = Outcome(result, "job")
     else:
-        if result and result.status == "ok":
-            outcome = Outcome(result)
-        elif result and not (step and step.state in ("CANCELLED", "INTERRUPTED")):
-            hint = diagnosis.advice(f"{result.error} {result.traceback}")
-            log = cluster and step and f"Full log: {diagnosis.step_log(cluster, step)}"
-            result.error = "\n".join(filter(None, [result.error, hint, log]))
-            outcome = Outcome(result, "job")
-        else:
-            cause = _cause(watcher, sighting, planned)
-            ended = (step and step.ended) or (cluster and cluster.ended) or sighting.seen
-            result = TrialResult.of_failure(cause.text, planned.trial)
-            result.bad_input = cause.blame == "settings"
-            outcome = Outcome(
-                result, cause.blame, cause.awaits_log and time.time() < ended + diagnosis.LOG_WAIT_SECONDS
-            )
-    _add_cluster_figures(outcome.result, sighting, planned.id)
+        cause = _cause(watcher, sighting, planned)
+        result = TrialResult.of_failure(cause.text, planned.trial)
+        result.bad_input = cause.blame == "settings"
+        ended = (step and step.ended) or (cluster and cluster.ended) or sighting.seen
+        outcome = Outcome(result, cause.blame, cause.awaits_log and time.time() < ended + diagnosis.LOG_WAIT_SECONDS)
+    _add_cluster_figures(result, sighting, planned.id)
     return outcome
+
+
+def _written_result(ledger: Ledger, sighting: Sighting, planned: PlannedTrial) -> TrialResult | None:
+    address = f"{attempt_folder(ledger.address, sighting.launch, planned.id)}/{RESULT}"
+    try:
+        return TrialResult.model_validate_json(content) if (content := ledger.account.read(address)) else None
+    except ValidationError:
+        return TrialResult.of_failure(f"{address} is damaged, or from another version of osdsc", planned.trial)
 
 
 def _cause(watcher: Watcher, sighting: Sighting, planned: PlannedTrial) -> Cause:

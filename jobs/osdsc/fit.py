@@ -14,13 +14,15 @@ class Fit:
     """`labels` has one entry per input row: clusters count from 0, largest first, and -1 is a row left out.
 
     `embedding()` works out the (rows, k) eigenvectors, or gives None for a method that has none. `k_evidence` holds
-    (k, score), best first, when k was chosen. `notes` say what was done, and `doubts` why the answer may be poor.
+    (k, share of the evidence), best first, when k was chosen. `arbitrary` runs from 0, when every boundary lies in a
+    valley, to 1. `notes` say what was done, and `doubts` why the answer may be poor.
     """
 
     labels: NDArray[np.int32]
     eigenvalues: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
     embedding: Callable[[], NDArray[np.float32] | None] = lambda: None
     residual: float | None = None
+    arbitrary: float | None = None
     recall: float | None = None
     n_components: int | None = None
     k_evidence: list[tuple[int, float]] = field(default_factory=list)

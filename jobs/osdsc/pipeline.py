@@ -5,6 +5,7 @@ Each function does one stage and hands on to the next, so a caller enters wherev
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from osdsc.graph.components import Locate, find_components, join_components
 from osdsc.grouping import inverse
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
-from osdsc.partition.count import rank_counts
+from osdsc.partition.count import rank_counts, vectors_to_count
 from osdsc.partition.polish import carry_down
 from osdsc.partition.search import search_cuts, vectors_wanted
 from osdsc.settings import Clustering
@@ -32,6 +33,10 @@ from osdsc.threads import thread_pool
 _SOLVED_NODES = 3000
 _NODES_PER_CLUSTER = 16
 _ISLANDS_PER_CLUSTER = 4
+_SMALL_CLUSTER = 200
+_FEW_NEIGHBORS = 5
+_CLEARER = 0.6
+_MOSTLY_ARBITRARY = 0.7
 _LOW_RECALL = 0.5
 _HIGH_RESIDUAL = 0.1
 
@@ -107,9 +112,26 @@ def cluster_neighbors(
     neighbors: Neighbors, counts: NDArray[np.float64], locate: Locate | None, settings: Clustering, watch: Stopwatch
 ) -> Fit:
     """Cluster distinct points from their full neighbour lists; point i stands for `counts[i]` rows."""
-    with watch.stage("affinity"):
-        graph = build_graph(neighbors, counts, settings)
-    return cluster_graph(graph, locate, settings, watch)
+
+    def cluster(lists: Neighbors) -> Fit:
+        with watch.stage("affinity"):
+            graph = build_graph(lists, counts, settings)
+        return cluster_graph(graph, locate, settings, watch)
+
+    fit = cluster(neighbors)
+    small = len(counts) <= _SMALL_CLUSTER * (fit.labels.max() + 1) and len(counts) <= _SOLVED_NODES
+    if (
+        small
+        and (fit.arbitrary or 0) > _CLEARER
+        and neighbors.ids.shape[1] > _FEW_NEIGHBORS
+        and settings.kernel == "local"
+    ):
+        # In small, thin clusters, the farther neighbours reach across every valley.
+        sparser = cluster(Neighbors(*(part[:, :_FEW_NEIGHBORS] for part in neighbors)))
+        if (sparser.arbitrary or 0) + _CLEARER < (fit.arbitrary or 0):
+            note = f"Used only the {_FEW_NEIGHBORS} nearest neighbours, which show boundaries that more would blur."
+            return replace(sparser, notes=[note, *sparser.notes])
+    return fit
 
 
 def cluster_graph(graph: Graph, locate: Locate | None, settings: Clustering, watch: Stopwatch) -> Fit:
@@ -137,37 +159,46 @@ def _cluster_linked(
     graph: Graph, components: NDArray[np.int32] | None, settings: Clustering, rng: np.random.Generator, watch: Stopwatch
 ) -> Fit:
     most = min(settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters, graph.n_nodes)
-    searching = settings.assign_labels == "cut"
+    searching, choosing = settings.assign_labels == "cut", settings.n_clusters == "auto"
     with watch.stage("eigenvectors"):
         hierarchy = Hierarchy([graph], [])
         if searching and settings.solver in ("multilevel", "none"):
             hierarchy = _shrink(graph, components, most, rng)
-        count = vectors_wanted(most) if searching or settings.n_clusters == "auto" else most
+        count = vectors_to_count(most) if choosing else vectors_wanted(most) if searching else most
         spectrum = solve(hierarchy.graphs[-1], count, settings, rng)
     with watch.stage("labels"):
-        evidence = rank_counts(hierarchy.graphs[-1], spectrum, settings, rng) if settings.n_clusters == "auto" else []
-        k = evidence[0][0] if evidence else most
+        evidence = rank_counts(hierarchy.graphs[-1], spectrum, settings, rng) if choosing else []
+        k, arbitrary = evidence[0][0] if choosing else most, None
         if searching or spectrum is None:
-            labels = carry_down(
-                hierarchy, search_cuts(hierarchy.graphs[-1], spectrum, k, settings.min_cluster_size, rng)
-            )
+            labels, _, arbitrary = search_cuts(hierarchy.graphs[-1], spectrum, k, settings.min_cluster_size, rng)
+            labels = _carry_down(hierarchy, labels, settings.min_cluster_size)
         else:
             labels = _labeler(settings)(embed(hierarchy, spectrum, k, settings), k, settings.seed)
-        fit = Fit(number_by_size(labels, graph.sizes), k_evidence=evidence)
-    if spectrum is None:
-        return fit
+        fit = Fit(number_by_size(labels, graph.sizes), arbitrary=arbitrary, k_evidence=evidence)
+    if spectrum is not None:
+        embedding = partial(embed, hierarchy, spectrum, k, settings)
+        fit = replace(fit, eigenvalues=spectrum.values, residual=spectrum.residual, embedding=embedding)
+    return replace(fit, doubts=_doubts(fit, settings))
+
+
+def _carry_down(hierarchy: Hierarchy, labels: NDArray[np.int32], min_size: int) -> NDArray[np.int32]:
+    polished = carry_down(hierarchy, labels)
+    if min_size == 1 or np.bincount(polished, hierarchy.graphs[0].sizes).min() >= min_size:
+        return polished
+    if np.bincount(labels, hierarchy.graphs[-1].sizes).min() >= min_size:
+        return labels[hierarchy.ancestors()]
+    raise InputError(f"found no {labels.max() + 1} clusters of min_cluster_size {min_size:,}; lower either number")
+
+
+def _doubts(fit: Fit, settings: Clustering) -> list[str]:
     doubts = []
-    if spectrum.residual and spectrum.residual > _HIGH_RESIDUAL:
-        doubts.append(
-            f"The eigenvectors are rough (residual {spectrum.residual:.2g}), so labels may vary with the seed."
-        )
-    return replace(
-        fit,
-        eigenvalues=spectrum.values,
-        residual=spectrum.residual,
-        embedding=lambda: embed(hierarchy, spectrum, k, settings),
-        doubts=doubts,
-    )
+    if (fit.arbitrary or 0) > _MOSTLY_ARBITRARY:
+        doubts.append("The clusters overlap, or there are none: most boundaries between them lie in no clear valley.")
+    if (fit.residual or 0) > _HIGH_RESIDUAL:
+        doubts.append(f"The eigenvectors are rough (residual {fit.residual:.2g}), so labels may vary with the seed.")
+    if fit.k_evidence and fit.k_evidence[0][0] == settings.max_clusters:
+        doubts.append(f"k = {settings.max_clusters} is the most that was considered: raise max_clusters to try more.")
+    return doubts
 
 
 def _shrink(graph: Graph, components: NDArray[np.int32] | None, k: int, rng: np.random.Generator) -> Hierarchy:

@@ -95,8 +95,12 @@ class Clustering(Section):
             raise ValueError(f"kernel: {self.kernel} takes no sigma or gamma; they need kernel: gaussian or laplacian")
         if self.kernel == "cosine" and self.metric != "cosine":
             raise ValueError("kernel: cosine needs metric: cosine")
+        if self.min_cluster_size > 1 and (self.assign_labels != "cut" or self.method == "kmeans"):
+            raise ValueError("min_cluster_size needs method: spectral and assign_labels: cut")
         if self.solver == "none" and self.assign_labels != "cut":
             raise ValueError(f"assign_labels: {self.assign_labels} needs eigenvectors, and solver: none finds none")
+        if self.min_cluster_size > 1 and (self.assign_labels != "cut" or self.method == "kmeans"):
+            raise ValueError("min_cluster_size needs method: spectral and assign_labels: cut")
         if self.solver == "none" and self.laplacian == "unnormalized":
             raise ValueError("solver: none minimises the normalised cut; laplacian: unnormalized needs an eigensolver")
         return self

@@ -45,7 +45,10 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
         order, (ids, lengths), _ = find_neighbors(points[delegates], Clustering(n_neighbors=_LINKS))
         sources = np.r_[sources, delegates[order].repeat(ids.shape[1])]
         targets, distances = np.r_[targets, delegates[order[ids.ravel()]]], np.r_[distances, lengths.ravel()]
-    unit = graph.volumes.sum() / graph.sizes.sum()
+    # A link is weak beside the edges of both components, one of which may have only faint ones, or none.
+    row_volumes = np.bincount(components, graph.volumes) / np.bincount(components, graph.sizes)
+    row_volumes = np.where(row_volumes > 0, row_volumes, graph.volumes.sum() / graph.sizes.sum())[components[nodes]]
+    unit = np.minimum(row_volumes[sources], row_volumes[targets])
     nearness = np.minimum(reference / np.maximum(distances, 1e-30, dtype=np.float64), 1)
     weights = (unit * _STRENGTH * np.maximum(nearness**_FALL, _WEAKEST)).astype(np.float32)
     sources, targets = nodes[np.r_[sources, targets]].astype(np.int32), nodes[np.r_[targets, sources]].astype(np.int32)

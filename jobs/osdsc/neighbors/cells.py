@@ -16,6 +16,7 @@ _FLAT_CENTERS = 768  # Up to this many centres, scanning them all beats another 
 _TRAINING_ROWS = 12  # For each cell.
 _TRAINING_ROUNDS = 2
 _TRAINING_PROBES = 2
+_MIDDLING = 12  # Dimensions.
 _CROWDED = 2.2
 _ROUTING_CELL = 64
 _ROUTING_ROUNDS = 5
@@ -24,7 +25,7 @@ _MIN_ROUTING_PROBES = 3
 
 def cell_size(dims: int) -> int:
     """Few dimensions need few candidates; many need enough work per cell to pay for routing."""
-    return 48 if dims <= 3 else 96 if dims <= 12 else 160
+    return 48 if dims <= 3 else 96 if dims <= _MIDDLING else 160
 
 
 class CellIndex:
@@ -37,7 +38,7 @@ class CellIndex:
         # Centres are few, so an index over them can afford to train on them all.
         count, rounds = (len(points), _ROUTING_ROUNDS) if routing else (self.n_cells * _TRAINING_ROWS, _TRAINING_ROUNDS)
         training = points[np.random.default_rng(seed).choice(len(points), min(count, len(points)), replace=False)]
-        self._place(training[: self.n_cells])
+        self._place(training[: self.n_cells] if points.shape[1] <= _MIDDLING else _even_centers(training, self.n_cells))
         for rounds_left in range(rounds, 0, -1):
             homes = self.route(training, 1, _TRAINING_PROBES)[:, 0]
             means, sizes = group_means(training, homes, self.n_cells, np.ones(len(training)))
@@ -89,6 +90,22 @@ class CellIndex:
             asking_first = group_by((order >= n_asking).astype(np.int32), 2).order
             order, ids = order[asking_first], np.where(ids < 0, -1, inverse(asking_first)[ids])
         return order, Neighbors(ids, distances)
+
+
+def _even_centers(points: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+    """Means of equal parts of shuffled points. Single points would not do: the few nearest the mean would win all."""
+
+    def halve(part: NDArray[np.float32], parts: int) -> list[NDArray[np.float32]]:
+        if parts == 1:
+            return [part]
+        middle = len(part) * (parts // 2) // parts
+        with np.errstate(over="ignore", invalid="ignore"):
+            order = np.argpartition(part @ (part[0] - part[-1]), middle)
+        return halve(part[np.sort(order[:middle])], parts // 2) + halve(part[np.sort(order[middle:])], -(-parts // 2))
+
+    pieces = halve(points, count)
+    homes = np.repeat(np.arange(count, dtype=np.int32), [len(piece) for piece in pieces])
+    return group_means(np.concatenate(pieces), homes, count, np.ones(len(points)))[0]
 
 
 def _split_crowded(

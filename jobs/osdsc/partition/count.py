@@ -1,25 +1,73 @@
-"""Choose the number of clusters."""
+"""Choose the number of clusters: merge groups down to one, and see where the real boundaries begin."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.partition.merging import merge_down
+from osdsc.partition import starts
+from osdsc.partition.merging import Merge, merge_down
 from osdsc.partition.rule import Rule
-from osdsc.partition.search import first_starts
 from osdsc.settings import Clustering
 from osdsc.spectrum import Spectrum
 from osdsc.threads import each
+
+_SHOWN = 5
+_USUAL_K = 16
+_NODES_PER_GROUP = 8
+_REAL_LEVEL = 0.81
+_USUAL_BACKGROUND = 0.95
+_MOST_PER_BOUNDARY = 0.32
+_SPECK = 0.009  # Of all rows.
+_SPECK_COST = 0.22
+_JUMP_WEIGHT = 0.4
+_EIGENGAP_WEIGHT = 0.085
+_TEMPERATURE = 0.15
+
+
+def vectors_to_count(most: int) -> int:
+    return most + most // 4 + 2
 
 
 def rank_counts(
     graph: Graph, spectrum: Spectrum | None, settings: Clustering, rng: np.random.Generator
 ) -> list[tuple[int, float]]:
-    """The likeliest values of k with their evidence, best first; ties go to the smaller k."""
-    most = min(settings.max_clusters, graph.n_nodes)
-    judge, ways = Rule(graph, 4, settings.min_cluster_size), first_starts(graph, spectrum, most)[:2]
-    runs = each(lambda job: merge_down(judge, job[0](job[1]), 1)[::-1], zip(ways, rng.spawn(len(ways)), strict=True))
-    scores = np.zeros(most + 1)
-    for merges in runs:
-        gains = [0.65 - merge.level for merge in merges] + [-1.0] * most
-        scores[2:] += np.cumsum(gains)[: most - 1]
-    return [(int(k), float(scores[k])) for k in (np.argsort(-scores[2:], kind="stable") + 2)[:5]] or [(1, 1.0)]
+    """The likeliest values of k from 2 up, each with its share of the evidence. Ties go to the smaller k."""
+    rule, n_rows = Rule(graph, _USUAL_K, settings.min_cluster_size), float(graph.sizes.sum())
+    most = min(settings.max_clusters, graph.n_nodes, int(n_rows) // settings.min_cluster_size)
+    if most < 2:
+        return [(1, 1.0)]
+    n_groups = min(vectors_to_count(most), max(graph.n_nodes // _NODES_PER_GROUP, min(graph.n_nodes, 8)))
+
+    def history(job: tuple[int, np.random.Generator]) -> list[Merge]:
+        turn, own_rng = job
+        if spectrum is None or turn == 0:
+            groups = starts.by_aggregation(graph, 3 * n_groups // 2, 2, own_rng)
+        else:
+            groups = starts.by_eigenvectors(graph, spectrum, n_groups, own_rng)
+        return merge_down(rule, starts.at_least(graph, groups, 2), 1)[::-1]
+
+    histories = each(history, enumerate(rng.spawn(3)))
+    # Along a thin curve, chance alone makes deep valleys. A real one must stand out from those.
+    background = np.mean([np.quantile([merge.level for merge in merges], 0.8) for merges in histories])
+    real_level = _REAL_LEVEL * min(background / _USUAL_BACKGROUND, 1) ** 2
+    scores = np.mean([_boundary_scores(merges, most, real_level, n_rows) for merges in histories], axis=0)
+    if spectrum is not None:
+        values = np.pad(spectrum.values, (0, most), "edge")[1 : most + 1] / rule.pace + 0.011
+        scores += _EIGENGAP_WEIGHT * np.diff(np.log(values)) * np.arange(2, most + 1)
+    shares = np.exp((scores - scores.max()) / _TEMPERATURE)
+    return [
+        (int(place) + 2, float(shares[place] / shares.sum())) for place in np.argsort(-scores, kind="stable")[:_SHOWN]
+    ]
+
+
+def _boundary_scores(merges: list[Merge], most: int, real_level: float, n_rows: float) -> NDArray[np.float64]:
+    """For k = 2 to `most`: how real the k - 1 boundaries are, and how far the next one falls short of them."""
+    unmeasured = [(2.0, 1.0)] * most
+    levels, sizes = np.array([(merge.level, merge.size) for merge in merges] + unmeasured).T[:, : most + 1]
+    weights = sizes / (sizes + _SPECK * n_rows)
+    gains = np.clip(real_level - levels, -_MOST_PER_BOUNDARY, _MOST_PER_BOUNDARY) * weights - _SPECK_COST * (
+        1 - weights
+    )
+    worst_kept, best_left = np.maximum.accumulate(levels)[:-1], np.minimum.accumulate(levels[::-1])[-2::-1]
+    jumps = np.maximum(np.log((best_left + 0.1) / (worst_kept + 0.1)), 0) * weights[:-1]
+    return (np.cumsum(gains)[:-1] + _JUMP_WEIGHT * jumps)[: most - 1]

@@ -29,10 +29,9 @@ def merge_down(rule: Rule, labels: NDArray[np.int32], k: int) -> list[Merge]:
     def offer(a: int, b: int, measure: bool) -> None:
         # Measuring is costly, so it waits until a pair reaches the front on the assumption that it has no valley.
         one, other = groups[a], groups[b]
-        level = valleys.level(one.nodes, other.nodes) if measure else _NO_VALLEY
-        heapq.heappush(
-            queue, (rule.worth(level, one.links[b], one, other), a, b, one.size + other.size, measure, level)
-        )
+        level = rule.level(valleys.level(one.nodes, other.nodes) if measure else _NO_VALLEY, one.links[b], one, other)
+        worth = rule.worth(level, one.links[b], one, other)
+        heapq.heappush(queue, (worth, a, b, one.size + other.size, measure, level))
 
     for a in groups:
         for b in groups.close_to(a):
@@ -49,14 +48,7 @@ def merge_down(rule: Rule, labels: NDArray[np.int32], k: int) -> list[Merge]:
                 continue
         else:
             (a, b), level = heapq.nsmallest(2, groups, key=lambda name: groups[name].size), 0.0
-        merges.append(
-            Merge(
-                a,
-                b,
-                rule.doubted(level, groups[a].links.get(b, 0), groups[a], groups[b]),
-                min(groups[a].size, groups[b].size),
-            )
-        )
+        merges.append(Merge(a, b, level, min(groups[a].size, groups[b].size)))
         groups.absorb(a, b)
         for b in groups.close_to(a):
             offer(a, b, False)

@@ -5,6 +5,7 @@ through a cluster of any size, and loses to a valley between two large ones.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,53 +28,65 @@ _GAP_SHARE = 0.18
 _TOO_SMALL_COST = 1e3
 
 
+class Verdict(NamedTuple):
+    """A partition's value, and how arbitrary its boundaries are on average, from 0 to 1."""
+
+    labels: NDArray[np.int32]
+    value: float
+    arbitrary: float
+
+
 class Rule:
     def __init__(self, graph: Graph, k: int, min_size: int) -> None:
         self.graph = graph
-        self._pace = float(graph.degrees().sum() / graph.volumes.sum()) or 1.0
+        self.pace = float(graph.degrees().sum() / graph.volumes.sum()) or 1.0
         self._row_volume = float(graph.volumes.sum() / graph.sizes.sum())
         self._fair_size = float(graph.sizes.sum()) / k
         self._min_size = min_size
 
     def valleys(self) -> Valleys:
-        return Valleys(self.graph, self._pace)
+        return Valleys(self.graph, self.pace)
 
-    def doubted(self, level: float, link: float, one: Group, other: Group) -> float:
+    def level(self, measured: float, link: float, one: Group, other: Group) -> float:
         """A valley level, raised by what chance could have taken off it, and by what leaks to other groups."""
-        leak = max((one.cut - link) / one.volume, (other.cut - link) / other.volume, 0) / self._pace
-        return math.hypot(level, _LEAK * leak) * (1 + _LUCK / math.sqrt(link / self._row_volume + 0.5))
+        leak = max((one.cut - link) / one.volume, (other.cut - link) / other.volume, 0) / self.pace
+        return math.hypot(measured, _LEAK * leak) * (1 + _LUCK / math.sqrt(link / self._row_volume + 0.5))
 
     def worth(self, level: float, link: float, one: Group, other: Group) -> float:
         """What a partition's value loses if these two groups merge."""
         sizes = self._size_value(one.size) + self._size_value(other.size) - self._size_value(one.size + other.size)
         return self._boundary_value(level, link, one, other) + sizes
 
-    def value(self, labels: NDArray[np.int32]) -> float:
+    def judge(self, labels: NDArray[np.int32]) -> Verdict:
         """The value of every cluster's size, and of the k - 1 weakest boundaries that together span the clusters."""
         groups, valleys = Groups(self.graph, labels), self.valleys()
 
-        def boundary(a: int, b: int, measure: bool) -> tuple[float, int, int]:
-            level = valleys.level(groups[a].nodes, groups[b].nodes) if measure else 0.0
-            return self._boundary_value(level, groups[a].links.get(b, 0.0), groups[a], groups[b]), a, b
+        def boundary(a: int, b: int, measure: bool) -> tuple[float, float, int, int]:
+            pair = (groups[a].links.get(b, 0.0), groups[a], groups[b])
+            level = self.level(valleys.level(groups[a].nodes, groups[b].nodes) if measure else 0.0, *pair)
+            return self._boundary_value(level, *pair), level, a, b
 
-        total, trees = sum(self._size_value(group.size) for group in groups.values()), np.arange(len(groups))
+        total, arbitrary = sum(self._size_value(group.size) for group in groups.values()), 0.0
+        trees = np.arange(len(groups))
         # What close neighbours leave unconnected is spanned by light links, then by none. Both count as gaps.
         for others, measure in ((groups.close_to, True), (lambda a: groups[a].links, False), (lambda a: [0], False)):
             pairs = [(a, b) for a in groups for b in others(a) if b < a and trees[a] != trees[b]]
-            for value, a, b in sorted(boundary(a, b, measure) for a, b in pairs):
+            for value, level, a, b in sorted(boundary(a, b, measure) for a, b in pairs):
                 if trees[a] != trees[b]:
-                    total += value
+                    total, arbitrary = total + value, arbitrary + _arbitrary(level)
                     trees[trees == trees[a]] = trees[b]
-        return total
+        return Verdict(labels, total, arbitrary / max(len(groups) - 1, 1))
 
     def _size_value(self, size: float) -> float:
         return _BALANCE * math.log(size / self._fair_size + _SPECK) - _TOO_SMALL_COST * (size < self._min_size)
 
     def _boundary_value(self, level: float, link: float, one: Group, other: Group) -> float:
-        level = self.doubted(level, link, one, other)
-        odds = (level / _HALF_REAL) ** _SHARPNESS
-        value = -_ARBITRARY_COST * odds / (1 + odds) - _SLOPE * math.log(level + 0.2)
+        value = -_ARBITRARY_COST * _arbitrary(level) - _SLOPE * math.log(level + 0.2)
         # All gaps have the same level. The wider one wins, unless it only cuts off a speck.
-        flow = link / min(one.volume, other.volume) / self._pace
+        flow = link / min(one.volume, other.volume) / self.pace
         share = (min(one.size, other.size) / self._fair_size / _GAP_SHARE) ** 4
         return value + _GAP_WORTH * share / (1 + share) * math.log(min(max(_GAP_FLOW / (flow or 1e-300), 1), 1e9))
+
+
+def _arbitrary(level: float) -> float:
+    return 1 - 1 / (1 + min(level / _HALF_REAL, 10) ** _SHARPNESS)

@@ -1,13 +1,134 @@
-"""Puts the page together."""
+"""Puts the page together: the answer first, then the evidence, then how the run was made."""
 
-from collections.abc import Sequence
-from html import escape
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
-from osdsc_cli.report.entry import Entry
+from osdsc import __version__
+from osdsc_cli.report import answer, clusters, sweep, wording
+from osdsc_cli.report.markup import Content, Html, figure, section, tag
+from osdsc_cli.report.measures import Entry, Setting, group, swept_keys
+
+_NOTHING_FROM_OUTSIDE = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def write_report(path: Path, name: str, entries: Sequence[Entry]) -> None:
     """Write the report of the run called `name`."""
-    rows = "".join(f"<li>{escape(str(dict(entry.varied)))}</li>" for entry in entries)
-    path.write_text(f"<!doctype html><meta charset=utf-8><h1>{escape(name)}</h1><ol>{rows}</ol>", encoding="utf-8")
+    head = [
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_NOTHING_FROM_OUTSIDE),
+        tag("link", rel="icon", href="data:,"),
+        tag("title", f"{name} · osdsc"),
+        tag("style", Html(resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8"))),
+    ]
+    page = tag("html", tag("head", head), tag("body", tag("main", _body(name, entries))), lang="en")
+    path.write_text(f"<!doctype html>\n{page.source}\n", encoding="utf-8", errors="replace")
+
+
+def _body(name: str, entries: Sequence[Entry]) -> Iterator[Content]:
+    keys = swept_keys(entries)
+    settings = group(entries, keys)
+    found = answer.find_answer(settings, keys)
+    yield tag(
+        "header",
+        tag("p.run", tag("b", "osdsc"), name),
+        tag("h1", found.headline),
+        tag("p.lede", " ".join(found.sentences)),
+    )
+    if found.featured and not keys:
+        yield answer.tiles(found.featured)
+    yield answer.warnings(settings)
+    if found.featured:
+        yield (_sweep(entries, settings, keys, found.featured, found.why_featured) if keys else _single(found.featured))
+    if entries:
+        yield _record(_pictured(found.featured) if found.featured else entries[0])
+    yield tag("footer", f"Written by osdsc {__version__}. This file needs no network.")
+
+
+def _pictured(setting: Setting) -> Entry:
+    """The first repeat with a portrait: not the best one, which would flatter."""
+    done = [(entry, entry.result) for entry in setting.entries if entry.result and entry.result.status == "ok"]
+    return min(done, key=lambda pair: pair[1].portrait is None)[0]
+
+
+def _clustering(setting: Setting) -> Content:
+    entry = _pictured(setting)
+    assert entry.result
+    which = f"The pictures show the repeat with seed {entry.trial.clustering.seed}."
+    return [
+        tag("p.intro", which) if len(setting.entries) > 1 else None,
+        clusters.overview(entry.result),
+        clusters.details(entry.result),
+    ]
+
+
+def _single(setting: Setting) -> Content:
+    yield _clustering(setting)
+    stages = tag("div.figures", sweep.stage_shares([setting]))
+    if len(setting.entries) == 1:
+        yield section("All figures", sweep.results_table([setting], []), stages)
+    else:
+        repeats = [Setting({"seed": entry.trial.clustering.seed}, [entry]) for entry in setting.entries]
+        yield section("Each repeat", sweep.results_table(repeats, ["seed"]), stages)
+
+
+def _sweep(
+    entries: Sequence[Entry], settings: Sequence[Setting], keys: Sequence[str], featured: Setting, why: str
+) -> Content:
+    yield sweep.comparison(entries, keys)
+    yield sweep.stage_shares(settings)
+    yield section("Every setting", sweep.results_table(settings, keys))
+    intro = f"With {', '.join(filter(None, [featured.label, why]))}."
+    yield tag("div.part", section("One clustering, close up", answer.tiles(featured), intro=intro))
+    yield _clustering(featured)
+
+
+def _record(entry: Entry) -> Html:
+    """Enough to make the pictured trial again."""
+    trial, result = entry.trial, entry.result
+    given = trial.model_dump(mode="json", include={"data", "clustering", "model"}, exclude_defaults=True)
+    lists: dict[str, Mapping[str, Any]] = {"Settings that are not defaults": dict(_flattened(given))}
+    if result:
+        found = {
+            "rows": result.n_rows,
+            "features": result.n_features,
+            "graph components": result.n_components,
+            "solver residual": result.residual and wording.number(result.residual),
+        }
+        waits = {
+            "provisioning": result.provisioning_seconds,
+            "queueing": result.queue_seconds,
+            "start-up": result.startup_seconds,
+            "compiling": result.compile_seconds,
+        }
+        lists["Run"] = found | {name: wording.duration(seconds) for name, seconds in waits.items() if seconds}
+        lists["Machine"] = {"engine": result.engine, **result.hardware, **result.versions}
+    notes = [*result.notes, *_undefined(entry)] if result else []
+    return section(
+        "How it was made",
+        tag("ul.notes", (tag("li", note) for note in notes)) if notes else None,
+        tag("div.figures", (_facts(title, facts) for title, facts in lists.items())),
+    )
+
+
+def _undefined(entry: Entry) -> list[str]:
+    scores = entry.result.scores if entry.result else None
+    reasons = {"silhouette": "no silhouette", "ari": "no score against known classes"}
+    return [
+        f"There is {what}: {scores.reasons[key]}." for key, what in reasons.items() if scores and key in scores.reasons
+    ]
+
+
+def _facts(title: str, facts: Mapping[str, Any]) -> Html | None:
+    rows = [[tag("dt", key), tag("dd", wording.value_text(value))] for key, value in facts.items() if value is not None]
+    return figure(title, tag("dl.facts", rows)) if rows else None
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,202 @@
+"""The top of the page: what came out, and why it may be wrong."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from osdsc.trial import TrialResult
+from osdsc_cli.report import wording
+from osdsc_cli.report.markup import Content, Html, folded, tag
+from osdsc_cli.report.measures import (
+    ACCURACY,
+    ARI,
+    COST,
+    MEMORY,
+    NMI,
+    SILHOUETTE,
+    TIME,
+    Measure,
+    Setting,
+    is_number,
+    measured,
+)
+
+_CHANCE_ARI = 0.05
+_UNSTEADY_ARI = 0.1
+_ALIKE = 0.0005  # scores are shown to three places
+
+
+class Answer(NamedTuple):
+    headline: str
+    sentences: list[str]
+    featured: Setting | None = None  # the one that is pictured
+    why_featured: str = ""
+
+
+def find_answer(settings: Sequence[Setting], keys: Sequence[str]) -> Answer:
+    done = [setting for setting in settings if setting.results]
+    if not done:
+        failed = any(entry.result for setting in settings for entry in setting.entries)
+        return Answer("No trial succeeded" if failed else "No trial has finished yet", [])
+    if len(done) == 1:
+        return _one_setting(done[0], is_sweep=len(settings) > 1)
+    # Scores on different data cannot be ranked, and more machines do not aim at a better score.
+    same_data = not any(key.split(".")[0] == "data" for key in keys)
+    tunes = any(key.split(".")[0] != "emr" and key != "clustering.threads" for key in keys)
+    for measure in ARI, SILHOUETTE:
+        if same_data and tunes and len(measured(done, measure)) > 1:
+            return _best_score(done, measure)
+    return _timing(done, keys)
+
+
+def _one_setting(setting: Setting, *, is_sweep: bool) -> Answer:
+    results = setting.results
+    fewest, most = (pick(len(result.sizes) for result in results) for pick in (min, max))
+    clusters = wording.count(most, "cluster") if fewest == most else f"{fewest:,} to {most:,} clusters"
+    rows = results[0].n_rows or sum(results[0].sizes)
+    sentences = [f"Only {setting.label} has a result."] if is_sweep else []
+    if accuracy := setting.spread(ACCURACY):
+        sentences.append(f"They match the known classes on {wording.percent(accuracy.mean)} of rows.")
+    if fewest > 1:
+        sizes = [size for result in results for size in result.sizes]
+        span = f"{min(sizes):,} to " if min(sizes) < max(sizes) else ""
+        sentences.append(f"Each holds {span}{wording.count(max(sizes), 'row')}.")
+    if len(results) > 1:
+        sentences.append(f"Figures are the mean and standard deviation of {len(results):,} repeats.")
+    return Answer(f"{clusters} in {wording.count(rows, 'row')}", sentences, setting)
+
+
+def _best_score(settings: Sequence[Setting], measure: Measure) -> Answer:
+    scores = measured(settings, measure)
+    best, second, *_ = ranked = sorted(scores, key=lambda setting: -scores[setting].mean)
+    name, top = measure.title.replace("Adjusted", "adjusted").replace("Sil", "sil"), scores[best].mean
+    if top - scores[ranked[-1]].mean < _ALIKE:
+        headline = f"All {len(ranked):,} settings score alike: {name} {measure.show(top)}"
+        return Answer(headline, _savings(settings), best, "the first among equals")
+    tied = sum(top - scores[setting].mean < _ALIKE for setting in ranked)
+    if tied > 1:
+        headline = f"{tied:,} of {len(ranked):,} settings tie for best: {name} {measure.show(top)}"
+        sentences = [f"One of them is {best.label}."]
+    else:
+        headline = f"{best.label} scores best: {name} {measure.show(top)}"
+        close = ", which is within the spread of the repeats" if scores[second].high >= scores[best].low else ""
+        sentences = [f"Next is {second.label} at {measure.show(scores[second].mean)}{close}."]
+    if len(ranked) > 2:
+        sentences.append(f"The lowest of {len(ranked):,} settings is {measure.show(scores[ranked[-1]].mean)}.")
+    if measure is SILHOUETTE:
+        sentences.append("No classes are known, so this ranks by silhouette, which favours round clusters.")
+    return Answer(headline, sentences + _savings(settings), best, "which scores best")
+
+
+def _timing(settings: Sequence[Setting], keys: Sequence[str]) -> Answer:
+    times = measured(settings, TIME)
+    if len(keys) == 1 and len(times) > 1 and all(is_number(setting.choices.get(keys[0])) for setting in times):
+        ends = [pick(times, key=lambda setting: setting.choices[keys[0]]) for pick in (min, max)]
+        first, last = (wording.value_text(end.choices[keys[0]]) for end in ends)
+        start, finish = (TIME.show(times[end].mean) for end in ends)
+        headline = f"From {start} to {finish} as {wording.key_text(keys[0])} goes from {first} to {last}"
+    else:
+        headline = f"{len(settings):,} settings took {_range(settings, TIME)}" if times else "The sweep's results"
+    sentences = [
+        f"{measure.title} is {span}." for measure in (ARI, MEMORY) if (span := _range(settings, measure))
+    ] + _savings(settings)
+    largest = max(settings, key=lambda setting: setting.results[0].n_rows or 0)
+    same_size = len({setting.results[0].n_rows for setting in settings}) == 1
+    return Answer(headline, sentences, largest, "the first in the sweep" if same_size else "which has the most rows")
+
+
+def _range(settings: Sequence[Setting], measure: Measure) -> str:
+    means = sorted(spread.mean for spread in measured(settings, measure).values())
+    return " to ".join(dict.fromkeys(map(measure.show, means[:1] + means[-1:])))
+
+
+def _savings(settings: Sequence[Setting]) -> list[str]:
+    sentences = []
+    for measure, word in (TIME, "Fastest"), (COST, "Cheapest"):
+        if spreads := measured(settings, measure):
+            least, spread = min(spreads.items(), key=lambda pair: pair[1].mean)
+            sentences.append(f"{word} is {least.label}, at {measure.show(spread.mean)}.")
+    return sentences
+
+
+def with_spread(setting: Setting, measure: Measure) -> Content:
+    spread = setting.spread(measure)
+    if spread is None:
+        return "\N{EN DASH}"
+    return [
+        measure.show(spread.mean),
+        tag("small", f" ±\xa0{measure.show(spread.deviation)}") if spread.deviation else None,
+    ]
+
+
+def tiles(setting: Setting) -> Html:
+    """The main figures of one setting."""
+    return tag(
+        "dl.tiles",
+        (
+            tag(
+                "div",
+                tag("dt", measure.title),
+                tag("dd", with_spread(setting, measure)),
+                tag("dd.why", measure.meaning),
+            )
+            for measure in (ARI, NMI, SILHOUETTE, TIME, MEMORY, COST)
+            if setting.spread(measure)
+        ),
+    )
+
+
+def warnings(settings: Sequence[Setting]) -> Content:
+    """Boxes for the trials that failed or have not run, and for doubts about the others."""
+    entries = [entry for setting in settings for entry in setting.entries]
+    failed = sum(entry.result is not None and entry.result.status == "failed" for entry in entries)
+    waiting = sum(entry.result is None for entry in entries)
+    failure = "The trial failed" if len(entries) == 1 else f"{failed:,} of {len(entries):,} trials failed"
+    pending = f"{waiting:,} of {wording.count(len(entries), 'trial')} {'has' if waiting == 1 else 'have'} no result yet"
+    return [
+        _box("aside.failure", failure, settings, _errors),
+        tag("aside", tag("h2", pending), tag("p", "The figures here leave them out.")) if waiting else None,
+        _box("aside.doubt", "Reasons for doubt", settings, _doubts),
+    ]
+
+
+def _box(
+    element: str, title: str, settings: Sequence[Setting], remarks_on: Callable[[Setting], Iterable[str]]
+) -> Html | None:
+    places = defaultdict(list)
+    for setting in settings:
+        for remark in dict.fromkeys(remarks_on(setting)):
+            places[remark].append(setting.label)
+
+    def where(labels: list[str]) -> str:
+        if len(labels) == len(settings):
+            return "In every setting"
+        return "With " + "; ".join(labels[:3]) + (f"; and {len(labels) - 3:,} more" if len(labels) > 3 else "")
+
+    items = [
+        tag("li", remark, tag("small", where(labels)) if len(settings) > 1 else None)
+        for remark, labels in places.items()
+    ]
+    return tag(element, tag("h2", title), folded(items, 4, "ul")) if items else None
+
+
+def _errors(setting: Setting) -> list[str]:
+    results = [entry.result for entry in setting.entries if entry.result and entry.result.status == "failed"]
+    return [result.error or "No cause was recorded." for result in results]
+
+
+def _doubts(setting: Setting) -> Iterable[str]:
+    """What the method doubted as it ran, then what only the scores and the repeats can show."""
+    results: list[TrialResult] = setting.results
+    for result in results:
+        yield from result.doubts
+    if unclustered := max((result.unclustered for result in results), default=0):
+        yield f"{wording.count(unclustered, 'row')} could not be clustered. The label is -1, and the scores skip it."
+    if len({len(result.sizes) for result in results}) > 1:
+        yield "The repeats found different numbers of clusters, so the data does not settle on one."
+    if agreement := setting.spread(ARI):
+        if agreement.mean < _CHANCE_ARI:
+            yield "The clusters match the known classes hardly better than chance would."
+        if agreement.high - agreement.low > _UNSTEADY_ARI:
+            low, high = ARI.show(agreement.low), ARI.show(agreement.high)
+            yield f"The result depends on the seed: adjusted Rand runs from {low} to {high} over the repeats."

@@ -1,0 +1,161 @@
+"""One clustering: its map, its clusters one by one, and the evidence for it."""
+
+from collections import Counter
+
+import numpy as np
+
+from osdsc.portrait import Portrait, Profile, Trait
+from osdsc.trial import TrialResult
+from osdsc_cli.report import charts, scatter, wording
+from osdsc_cli.report.charts import Plot
+from osdsc_cli.report.markup import Content, Html, figure, folded, section, table, tag
+
+_LISTED = 16  # clusters beside the map
+_MATRIX_SIDE = 26
+
+
+def overview(result: TrialResult) -> Html:
+    """The map, beside each cluster's size and silhouette."""
+    portrait = result.portrait or Portrait(sizes=result.sizes)
+    return tag("div.overview", scatter.cluster_map(portrait), _sizes(portrait) if portrait.sizes else None)
+
+
+def details(result: TrialResult) -> Content:
+    portrait = result.portrait or Portrait(sizes=result.sizes)
+    evidence = [chart for chart in (_eigenvalues(result), _k_evidence(result), _size_curve(result.sizes)) if chart]
+    violin_note = "A violin is wide where a cluster has many rows. The bar is the middle half, the dot the median."
+    return [
+        _profiles(portrait) if portrait.profiles else None,
+        section("Clusters against known classes", _confusion(portrait)) if portrait.overlaps else None,
+        section("Features", tag("div.figures", scatter.violins(portrait)), scatter.pairs(portrait), intro=violin_note)
+        if portrait.features
+        else None,
+        section("How the rows split", tag("div.figures", evidence)) if evidence else None,
+    ]
+
+
+def _sizes(portrait: Portrait) -> Html:
+    sizes = portrait.sizes[:_LISTED]
+    silhouettes = {p.cluster: p.silhouette for p in portrait.profiles if p.silhouette is not None}
+    scale = [1.0, *(value for cluster, value in silhouettes.items() if cluster < _LISTED)]
+
+    def row(cluster: int) -> Content:
+        paint, value = charts.color(cluster), silhouettes.get(cluster)
+        yield tag("span.name", charts.swatch(paint, str(cluster)))
+        yield [charts.bar_track(sizes[cluster], sizes, paint), tag("span.value", f"{sizes[cluster]:,}")]
+        if silhouettes:
+            yield charts.bar_track(value or 0, scale, paint)
+            yield tag("span.value", "" if value is None else f"{value:z.2f}")
+
+    head = [tag("span"), tag("span.head", "Rows"), tag("span.head", "Silhouette") if silhouettes else None]
+    grid = tag("div.bars.twin" if silhouettes else "div.bars", head, map(row, range(len(sizes))))
+    notes = [f"The {_LISTED} largest of {len(portrait.sizes):,}."] if len(portrait.sizes) > _LISTED else []
+    if silhouettes:
+        notes.append("A silhouette near 1 stands well apart. Near 0, a cluster touches another, or is not round.")
+    return figure("Clusters", grid, note=" ".join(notes))
+
+
+def _profiles(portrait: Portrait) -> Html:
+    has_traits = any(profile.traits for profile in portrait.profiles)
+    sampled = len(portrait.labels) < sum(portrait.sizes)
+    intro = f"Typical rows are {'the sampled rows' if sampled else 'those'} nearest a cluster's centre."
+    if has_traits:
+        intro += " Each feature shows its mean inside the cluster, then in all other rows."
+    if len(portrait.profiles) < len(portrait.sizes):
+        intro += f" The {len(portrait.profiles)} largest clusters are described."
+    cards = [_card(portrait, profile) for profile in portrait.profiles]
+    return section("What sets each cluster apart", folded(cards, 12, "div.cards"), intro=intro)
+
+
+def _card(portrait: Portrait, profile: Profile) -> Html:
+    size = portrait.sizes[profile.cluster]
+    facts = f"{wording.count(size, 'row')} · {wording.percent(size / sum(portrait.sizes))}"
+    classes = [(rows, name) for cluster, name, rows in portrait.overlaps if cluster == profile.cluster]
+    rows, name = max(classes, default=(0, ""))
+    return tag(
+        "article",
+        tag("header", tag("h3", f"Cluster {profile.cluster}"), tag("span", facts)),
+        tag("p", f"{wording.percent(rows / size)} are of class ", tag("b", name)) if classes else None,
+        tag("div.traits", map(_trait, profile.traits)) if profile.traits else None,
+        tag("p.typical", "Typical ", ([tag("code", name), " "] for name in profile.typical)),
+        style=f"--c:{charts.color(profile.cluster)}",
+    )
+
+
+def _trait(trait: Trait) -> Content:
+    arrow = tag("i.higher", "▲") if trait.effect > 0 else tag("i.lower", "▼")
+    # The sums behind a mean of exactly zero leave a trace of rounding.
+    floor = 1e-9 * abs(trait.inside - trait.outside)
+    inside, outside = (wording.number(mean * (abs(mean) > floor)) for mean in (trait.inside, trait.outside))
+    tip = f"{trait.feature}: {trait.effect:+.1f} standard deviations"
+    return [tag("span", arrow, trait.feature, title=tip), tag("b", inside), tag("small", f"vs {outside}")]
+
+
+def _confusion(portrait: Portrait) -> Html:
+    counts = {(cluster, name): rows for cluster, name, rows in portrait.overlaps if cluster < _MATRIX_SIDE}
+    clusters = range(min(len(portrait.sizes), _MATRIX_SIDE))
+    totals: Counter[str] = Counter()
+    for (_, name), rows in counts.items():
+        totals[name] += rows
+    # A class stands under its favourite cluster, so that agreement shows as a diagonal.
+    names = sorted(
+        (name for name, _ in totals.most_common(_MATRIX_SIDE)),
+        key=lambda name: max(clusters, key=lambda cluster: counts.get((cluster, name), 0)),
+    )
+    grid = np.array([[counts.get((cluster, name), 0) for name in names] for cluster in clusters], np.int64)
+    sizes = np.array(portrait.sizes[: len(clusters)])
+    if (rest := sizes - grid.sum(axis=1)).any():
+        names, grid = [*names, "other or unknown"], np.column_stack([grid, rest])
+
+    def cell(rows: int, size: int) -> Html:
+        shade = f"--share:{(rows / size) ** 0.6:.0%}"
+        return tag("span.cell.full" if rows > size / 2 else "span.cell", f"{rows:,}" if rows else "", style=shade)
+
+    body = (
+        [charts.swatch(charts.color(cluster), str(cluster)), *(cell(rows, sizes[cluster]) for rows in grid[cluster])]
+        for cluster in clusters
+    )
+    upright = max(map(len, names)) <= 3 or sum(map(len, names)) <= 32
+    head = ["Cluster", *(tag("span.class" if upright else "span.class.up", name, title=name) for name in names)]
+    note = "A row for each cluster and a column for each class. Shading is the share of the cluster."
+    if len(clusters) < len(portrait.sizes):
+        note += f" The {len(clusters)} largest clusters are shown."
+    return tag("div", tag("p.intro", note), tag("div.matrix", table(head, body)))
+
+
+def _eigenvalues(result: TrialResult) -> Html | None:
+    values = np.array([value for value in result.eigenvalues if np.isfinite(value)]).clip(0)
+    if len(values) < 2:
+        return None
+    ranks, k = np.arange(1, len(values) + 1), len(result.sizes)
+    plot = Plot(charts.axis(ranks, whole=True), charts.axis([*values, 1e-6], zero=True))
+    size = 7 if len(values) <= 40 else 4
+    plot.dots(ranks[k:], values[k:], charts.MUTED, size=size)
+    plot.dots(ranks[:k], values[:k], charts.ACCENT, size=size)
+    note = "Each one near 0 stands for a group of rows with few links to the rest."
+    if k < len(values):
+        note += f" A jump after the {k:,} in blue supports {wording.count(k, 'cluster')}."
+    return figure("Eigenvalues of the Laplacian", plot.html("Eigenvalues", x_title="smallest first"), note=note)
+
+
+def _k_evidence(result: TrialResult) -> Html | None:
+    evidence = {k: value for k, value in sorted(result.k_evidence) if np.isfinite(value)}
+    if len(evidence) < 2:
+        return None
+    ks, values, chosen = list(evidence), list(evidence.values()), len(result.sizes)
+    plot = Plot(charts.axis(ks, whole=True), charts.axis(values))
+    plot.line(ks, values, charts.MUTED)
+    if chosen in evidence:
+        plot.dots(chosen, evidence[chosen], charts.ACCENT, size=10, tip=f"chosen: {chosen}")
+    note = f"The score of each number of clusters that was considered. The choice was {chosen:,}."
+    return figure("Choosing the number of clusters", plot.html("Evidence for each k", x_title="clusters"), note=note)
+
+
+def _size_curve(sizes: list[int]) -> Html | None:
+    if len(sizes) <= _LISTED:
+        return None
+    clusters = np.unique(np.linspace(0, len(sizes) - 1, 500).astype(int))
+    plot = Plot(charts.axis(clusters, whole=True), charts.axis(sizes, zero=True, log=True, whole=True))
+    plot.line(clusters, np.array(sizes)[clusters], charts.ACCENT)
+    note = f"Rows in each of the {len(sizes):,} clusters. The median is {wording.number(np.median(sizes))}."
+    return figure("Cluster sizes", plot.html("Cluster sizes", x_title="cluster"), note=note)

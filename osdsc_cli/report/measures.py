@@ -1,0 +1,101 @@
+"""What the report is told about each trial, and the trials grouped by setting."""
+
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from osdsc.trial import Trial, TrialResult
+from osdsc_cli.report import wording
+
+
+class Entry(NamedTuple):
+    """One planned trial. `varied` holds its swept keys under their dotted names; `result` is None until it has run."""
+
+    varied: Mapping[str, Any]
+    repeat: int
+    trial: Trial
+    result: TrialResult | None
+
+
+class Measure(NamedTuple):
+    """A number that a finished trial may have."""
+
+    title: str
+    read: Callable[[TrialResult], float | None]
+    show: Callable[[float], str]
+    meaning: str
+    unit: str | None = None  # set for what is spent, as opposed to a score
+
+
+def _score(name: str) -> Callable[[TrialResult], float | None]:
+    return lambda result: getattr(result.scores, name, None)
+
+
+TIME = Measure("Time", attrgetter("seconds"), wording.duration, "from reading to labels", "seconds")
+TOTAL = Measure("Whole program", attrgetter("total_seconds"), wording.duration, "start-up and scores too", "seconds")
+MEMORY = Measure("Peak memory", attrgetter("peak_mb"), wording.memory, "resident, in all processes", "MB")
+MB_SECONDS = Measure("MB-seconds", attrgetter("mb_seconds"), wording.number, "mean memory times time", "MB·s")
+COST = Measure("Cost", attrgetter("cost"), wording.dollars, "an estimate", "US dollars")
+ARI = Measure("Adjusted Rand", _score("ari"), wording.score, "1 is perfect, 0 is chance")
+ACCURACY = Measure("Accuracy", _score("accuracy"), wording.percent, "one class for each cluster")
+NMI = Measure("NMI", _score("nmi"), wording.score, "information shared, 0 to 1")
+RAND = Measure("Rand", _score("rand"), wording.score, "even chance scores high")
+SILHOUETTE = Measure("Silhouette", _score("silhouette"), wording.score, "near 1 is far apart")
+RECALL = Measure("Recall", attrgetter("recall"), wording.percent, "true neighbours found")
+CLUSTERS = Measure("Clusters", lambda result: len(result.sizes), wording.number, "how many were found")
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # None for a single value
+    low: float
+    high: float
+
+
+@dataclass(eq=False)
+class Setting:
+    """The trials that share the values of some swept keys."""
+
+    choices: Mapping[str, Any]
+    entries: list[Entry] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return wording.choices_text(self.choices)
+
+    @property
+    def results(self) -> list[TrialResult]:
+        """Of the trials that succeeded."""
+        return [entry.result for entry in self.entries if entry.result and entry.result.status == "ok"]
+
+    def spread(self, measure: Measure) -> Spread | None:
+        values = [value for result in self.results if (value := measure.read(result)) is not None]
+        if not values:
+            return None
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        return Spread(statistics.mean(values), deviation, min(values), max(values))
+
+
+def group(entries: Iterable[Entry], keys: Sequence[str]) -> list[Setting]:
+    """The settings of `keys`, in the order that they were planned."""
+    settings: dict[str, Setting] = {}
+    for entry in entries:
+        choices = {key: entry.varied[key] for key in keys if key in entry.varied}
+        settings.setdefault(repr(choices), Setting(choices)).entries.append(entry)
+    return list(settings.values())
+
+
+def swept_keys(entries: Sequence[Entry]) -> list[str]:
+    """The keys that take more than one value."""
+    keys = dict.fromkeys(key for entry in entries for key in entry.varied)
+    return [key for key in keys if len(group(entries, [key])) > 1]
+
+
+def measured(settings: Iterable[Setting], measure: Measure) -> dict[Setting, Spread]:
+    return {setting: spread for setting in settings if (spread := setting.spread(measure))}
+
+
+def is_number(value: object) -> bool:
+    return type(value) in (int, float)

@@ -1,0 +1,148 @@
+"""Pictures of the sampled rows: the map, and violin and pair plots of a few features."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from osdsc.portrait import DESCRIBED_CLUSTERS, Portrait
+from osdsc_cli.report import charts, wording
+from osdsc_cli.report.charts import Axis, Plot
+from osdsc_cli.report.markup import Content, Html, figure, tag
+from osdsc_cli.report.tsne import tsne
+
+_MOST_VIOLINS = 12
+_MOST_PAIRED = 5
+_PAIRED_ROWS = 600
+
+
+def cluster_map(portrait: Portrait) -> Html | None:
+    """The sample in two dimensions, coloured by cluster or, at a click, by known class."""
+    if not portrait.sketch:
+        return None
+    labels, n_rows = np.array(portrait.labels), sum(portrait.sizes)
+    rows = f"all {wording.count(n_rows, 'row')}" if len(labels) == n_rows else f"{len(labels):,} sampled rows"
+    if len(portrait.features) == 2:
+        (x_name, across), (y_name, up) = portrait.features
+        places, x, y = np.column_stack([across, up]), _feature_axis(across), _feature_axis(up)
+        note, x_title = f"{y_name} against {x_name}, for {rows}.", x_name
+    else:
+        places = tsne(portrait.sketch_points())
+        x, y = (Axis(fitted.low, fitted.high) for fitted in map(charts.axis, places.T))
+        note, x_title = f"t-SNE of {rows}. Rows that are alike lie close; wide gaps and areas mean little.", None
+    if len(portrait.sizes) > DESCRIBED_CLUSTERS:
+        note += " With this many clusters, colours repeat."
+
+    def view(groups: np.ndarray, names: dict[int, str], noun: str) -> Html:
+        plot = Plot(x, y)
+        size = float(np.clip(round(200 / len(places) ** 0.5), 5, 10))
+        for index in np.unique(groups).tolist():
+            members = places[groups == index]
+            tip = f"{noun} {names.get(index, 'unknown')}"
+            plot.dots(members[:, 0], members[:, 1], charts.color(index), size=size, tip=tip)
+            left, bottom = _heart(members)
+            visible = x.low < left < x.high and y.low < bottom < y.high
+            if visible and index in names and len(names) <= DESCRIBED_CLUSTERS:
+                plot.badge(left, bottom, names[index], charts.color(index))
+        return plot.html(
+            f"The sampled rows, coloured by {noun}", x_title=x_title, kind="chart.map" if x_title else "map"
+        )
+
+    by_cluster = view(labels, {cluster: str(cluster) for cluster in portrait.labels}, "cluster")
+    if not any(portrait.classes):
+        return figure("Map", by_cluster, note=note)
+    colors = _class_colors(portrait)
+    groups = np.array([-1 if name is None else colors[name] for name in portrait.classes])
+    by_class = view(groups, {index: name for name, index in colors.items()}, "class")
+    switch = tag(
+        "div.switch",
+        tag("label", tag("input", type="radio", name="map", checked=""), "Clusters"),
+        tag("label", tag("input", type="radio", name="map", id="by-class"), "Known classes"),
+    )
+    return figure("Map", tag("div.views", switch, by_cluster, by_class), note=note)
+
+
+def _heart(places: np.ndarray) -> np.ndarray:
+    """The place with the least summed distance to the others. Unlike the mean, it lies on the cluster."""
+    some = places[:: len(places) // 200 + 1]
+    return some[np.linalg.norm(some[:, None] - some, axis=2).sum(axis=1).argmin()]
+
+
+def _class_colors(portrait: Portrait) -> dict[str, int]:
+    """A class takes the colour of the cluster that it shares most rows with, so that only mistakes change colour."""
+    colors: dict[str, int] = {}
+    pairs = Counter(zip(portrait.classes, portrait.labels, strict=True)).most_common()
+    for (name, cluster), _ in pairs:
+        if name is not None and name not in colors and cluster not in colors.values():
+            colors[name] = cluster
+    left_over = dict.fromkeys(name for name in portrait.classes if name is not None and name not in colors)
+    return colors | {name: len(portrait.sizes) + at for at, name in enumerate(left_over)}
+
+
+def _feature_axis(values: Sequence[float] | np.ndarray) -> Axis:
+    """Covers the values but for wild outliers, which would squeeze all others into a line."""
+    values = np.asarray(values)
+    low, high = np.quantile(values, [0.005, 0.995], method="nearest")
+    reach = 3 * (high - low) or np.inf
+    return charts.axis(values[(values >= low - reach) & (values <= high + reach)])
+
+
+def violins(portrait: Portrait) -> list[Html]:
+    """Each feature's distribution in each of the largest clusters."""
+    labels = np.array(portrait.labels)
+    clusters = np.unique(labels)[:_MOST_VIOLINS].tolist()
+    x = Axis(-0.5, len(clusters) - 0.5, [(at, str(cluster)) for at, cluster in enumerate(clusters)])
+    x_title = "cluster" if len(clusters) == len(portrait.sizes) else f"the {len(clusters)} largest clusters"
+    figures = []
+    for name, values in portrait.features:
+        y = _feature_axis(values)
+        plot = Plot(x, y)
+        for at, cluster in enumerate(clusters):
+            members = np.array(values)[labels == cluster]
+            heights, widths = _outline(members, y)
+            plot.area(at + np.r_[widths, -widths[::-1]], np.r_[heights, heights[::-1]], charts.color(cluster))
+            first, median, third = np.quantile(members, [0.25, 0.5, 0.75])
+            plot.line([at, at], [first, third], charts.color(cluster), width=3)
+            plot.dots(at, median, charts.color(cluster), size=9, tip=f"median {wording.number(median)}")
+        figures.append(figure(name, plot.html(f"{name} in each cluster", x_title=x_title)))
+    return figures
+
+
+def _outline(values: np.ndarray, y: Axis) -> tuple[np.ndarray, np.ndarray]:
+    """Heights and half-widths of a violin: a Gaussian density estimate, by Silverman's rule."""
+    values = np.clip(values, y.low, y.high)
+    bandwidth = max(1.06 * values.std() * len(values) ** -0.2, (y.high - y.low) / 200)
+    heights = np.linspace(max(values.min() - bandwidth, y.low), min(values.max() + bandwidth, y.high), 40)
+    density = np.exp(-0.5 * ((heights[:, None] - values) / bandwidth) ** 2).sum(axis=1)
+    return heights, 0.42 * density / density.max()
+
+
+def pairs(portrait: Portrait) -> Html | None:
+    """Each pair of features, as a triangle of scatter plots."""
+    if len(portrait.features) < 3:
+        return None
+    effects: Counter[str] = Counter()
+    for profile in portrait.profiles:
+        effects.update({trait.feature: round(100 * abs(trait.effect)) for trait in profile.traits})
+    telling = sorted(portrait.features, key=lambda feature: -effects[feature[0]])[:_MOST_PAIRED]
+    rows = np.random.default_rng(0).permutation(len(portrait.labels))[:_PAIRED_ROWS]
+    labels = np.array(portrait.labels)[rows]
+    names, columns = [name for name, _ in telling], [np.array(values)[rows] for _, values in telling]
+    axes = [Axis(fitted.low, fitted.high) for fitted in map(_feature_axis, columns)]
+
+    def panel(across: int, up: int) -> Html:
+        if across >= up:
+            return tag("span")
+        plot = Plot(axes[across], axes[up])
+        for cluster in np.unique(labels).tolist():
+            members = labels == cluster
+            plot.dots(columns[across][members], columns[up][members], charts.color(cluster), size=4)
+        return plot.html(f"{names[up]} against {names[across]}", kind="pair")
+
+    side = range(len(names) - 1)
+    cells: list[Content] = [[tag("span.up", names[up + 1]), [panel(at, up + 1) for at in side]] for up in side]
+    cells += [tag("span"), [tag("span", names[at]) for at in side]]
+    note = (
+        f"The {len(names)} features that set the clusters apart most." if len(names) < len(portrait.features) else None
+    )
+    return figure("Features in pairs", tag("div.pairs", cells, style=f"--side:{len(side)}"), note=note)

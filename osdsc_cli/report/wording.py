@@ -1,0 +1,66 @@
+"""Numbers and settings, as people read them."""
+
+import json
+from collections.abc import Mapping
+
+
+def number(value: float) -> str:
+    """Three significant digits, or every digit before the point."""
+    if 999.5 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.3g}"
+
+
+def compact(value: float) -> str:
+    """For an axis, where room is short: 1.5k, 2M."""
+    for size, suffix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
+        if max(size, 1e4) <= abs(value) < 1000 * size:
+            return f"{value / size:.4g}{suffix}"
+    return f"{value + 0.0:,.6g}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Never rounded to none or all."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{seconds * 1000:.2g} ms" if seconds < 0.0995 else "0.1 s"
+    if seconds < 120:
+        return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds:.2f} s"
+    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
+
+
+def memory(megabytes: float) -> str:
+    return f"{number(megabytes)} MB" if megabytes < 1000 else f"{number(megabytes / 1000)} GB"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def score(value: float) -> str:
+    return f"{value:z.3f}"
+
+
+def value_text(value: object) -> str:
+    """A setting's value, as it would be typed."""
+    if isinstance(value, str):
+        return value
+    return f"{value:,}" if type(value) is int else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def key_text(key: str) -> str:
+    return key.removeprefix("clustering.").removeprefix("data.generate.")
+
+
+def choices_text(choices: Mapping[str, object]) -> str:
+    pairs = (f"{key_text(key)}\xa0=\xa0{value_text(value)}" for key, value in choices.items())
+    return ", ".join(pairs) or "the base settings"

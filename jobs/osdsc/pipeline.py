@@ -30,8 +30,8 @@ from osdsc.spectrum.solve import embed, solve
 from osdsc.stopwatch import Stopwatch
 from osdsc.threads import thread_pool
 
-_SOLVED_NODES = 3000
-_NODES_PER_CLUSTER = 16
+_SOLVED_NODES = (1000, 4000)
+_NODES_PER_CLUSTER = (16, 200)
 _ISLANDS_PER_CLUSTER = 4
 _SMALL_CLUSTER = 200
 _FEW_NEIGHBORS = 5
@@ -119,7 +119,7 @@ def cluster_neighbors(
         return cluster_graph(graph, locate, settings, watch)
 
     fit = cluster(neighbors)
-    small = len(counts) <= _SMALL_CLUSTER * (fit.labels.max() + 1) and len(counts) <= _SOLVED_NODES
+    small = len(counts) <= _SMALL_CLUSTER * (fit.labels.max() + 1) and len(counts) <= _SOLVED_NODES[1]
     if (
         small
         and (fit.arbitrary or 0) > _CLEARER
@@ -203,7 +203,7 @@ def _doubts(fit: Fit, settings: Clustering) -> list[str]:
 
 def _shrink(graph: Graph, components: NDArray[np.int32] | None, k: int, rng: np.random.Generator) -> Hierarchy:
     """Coarsen to a size at which a wide search is cheap. Islands that are all far smaller than a cluster become nodes."""
-    most_nodes = max(_SOLVED_NODES, _NODES_PER_CLUSTER * k)
+    most_nodes = max(int(np.clip(_NODES_PER_CLUSTER[1] * k, *_SOLVED_NODES)), _NODES_PER_CLUSTER[0] * k)
     if components is None or np.bincount(components, graph.sizes).max() * k * _ISLANDS_PER_CLUSTER > graph.sizes.sum():
         return coarsen(graph, most_nodes, rng, fewest_nodes=2 * k)
     graphs, parents = coarsen(contract(graph, components), most_nodes, rng, fewest_nodes=2 * k)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
+from osdsc.graph.coarsen import contract
 from osdsc.partition import starts
 from osdsc.partition.merging import Merge, merge_down
 from osdsc.partition.rule import Rule
@@ -15,6 +16,9 @@ _SHOWN = 5
 _USUAL_K = 16
 _NODES_PER_GROUP = 8
 _REAL_LEVEL = 0.81
+_GAP_LEVEL = 0.12
+_LONG_CHAIN = 20
+_CHAIN_LINKS = 2.2
 _USUAL_BACKGROUND = 0.95
 _MOST_PER_BOUNDARY = 0.32
 _SPECK = 0.009  # Of all rows.
@@ -38,18 +42,20 @@ def rank_counts(
         return [(1, 1.0)]
     n_groups = min(vectors_to_count(most), max(graph.n_nodes // _NODES_PER_GROUP, min(graph.n_nodes, 8)))
 
-    def history(job: tuple[int, np.random.Generator]) -> list[Merge]:
+    def over_segment(job: tuple[int, np.random.Generator]) -> NDArray[np.int32]:
         turn, own_rng = job
         if spectrum is None or turn == 0:
-            groups = starts.by_aggregation(graph, 3 * n_groups // 2, 2, own_rng)
-        else:
-            groups = starts.by_eigenvectors(graph, spectrum, n_groups, own_rng)
-        return merge_down(rule, starts.at_least(graph, groups, 2), 1)[::-1]
+            return starts.by_aggregation(graph, 3 * n_groups // 2, 2, own_rng)
+        return starts.by_eigenvectors(graph, spectrum, n_groups, own_rng)
 
-    histories = each(history, enumerate(rng.spawn(3)))
-    # Along a thin curve, chance alone makes deep valleys. A real one must stand out from those.
+    groupings = [starts.at_least(graph, groups, 2) for groups in each(over_segment, enumerate(rng.spawn(3)))]
+    histories = each(lambda groups: merge_down(rule, groups, 1)[::-1], groupings)
+    # A real valley must stand out from those that chance makes. Along a thin curve, only a gap does.
     background = np.mean([np.quantile([merge.level for merge in merges], 0.8) for merges in histories])
-    real_level = _REAL_LEVEL * min(background / _USUAL_BACKGROUND, 1) ** 2
+    real_level = max(_REAL_LEVEL * min(background / _USUAL_BACKGROUND, 1) ** 2, _GAP_LEVEL)
+    chain = contract(graph, groupings[0])
+    if chain.n_nodes > _LONG_CHAIN and len(chain.indices) < _CHAIN_LINKS * chain.n_nodes:
+        real_level = _GAP_LEVEL
     scores = np.mean([_boundary_scores(merges, most, real_level, n_rows) for merges in histories], axis=0)
     if spectrum is not None:
         values = np.pad(spectrum.values, (0, most), "edge")[1 : most + 1] / rule.pace + 0.011

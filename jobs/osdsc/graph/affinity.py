@@ -1,6 +1,6 @@
 """From neighbour lists, or from a user's own matrix, to a graph."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from osdsc.threads import in_blocks
 _BLOCK = 2**13
 _STEEPNESS = 0.3
 _MOST_DIMENSIONS = 15
+_STRONGEST, _WEAKEST = 1.2, 3.5  # How far a local weight's logarithm may stray from that of a list's last edge.
+_TWIN_DENSITY = 1e5  # Rows this much closer than the usual density explains are near-duplicates.
+_TWIN_REACH = 0.2
 _FLOOR = 1e-6  # No edge vanishes, so that an outlier still follows its neighbours.
 
 
@@ -23,34 +26,33 @@ def row_scales(distances: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.sqrt(np.clip(distances[:, -1], 1e-30, 1e37))
 
 
-def typical_scale(distances: NDArray[np.float32], settings: Clustering) -> float:
-    """The kernel's one number for the whole data set, from any sample of the rows' squared neighbour distances.
+class Typical(NamedTuple):
+    """What the kernel needs to know of the whole data set: the usual reach of a list, and the intrinsic dimension."""
 
-    It is the typical reach of a list; for the local kernel, the width as a share of each list's own reach. Neighbours
-    crowd towards that reach as the data's intrinsic dimension grows, so the kernel narrows to still tell them apart.
-    """
+    reach: float
+    dimension: float
+
+
+def typical_scale(distances: NDArray[np.float32]) -> Typical:
+    """From any sample of the rows' squared neighbour distances. The dimension is Levina and Bickel's estimate."""
     sample = np.clip(distances[:: len(distances) // 2**12 + 1], 1e-30, 1e37).astype(np.float64)
-    if settings.kernel != "local":
-        return float(np.sqrt(np.median(sample[:, -1])))
     spread = np.log(sample[:, -1:] / sample).sum(axis=1) / max(sample.shape[1] - 1, 1)
-    dimension = min(2 / max(float(np.median(spread)), 1e-9), _MOST_DIMENSIONS)  # Levina and Bickel's estimate.
-    return float((2 * _STEEPNESS * max(dimension - 1.5, 0.5)) ** -0.5)
+    return Typical(float(np.sqrt(np.median(sample[:, -1]))), 2 / max(float(np.median(spread)), 1e-9))
 
 
 def edge_weights(
     distances: NDArray[np.float32],
     scales: NDArray[np.float32],
     other_scales: NDArray[np.float32],
-    typical: float,
+    typical: Typical,
     settings: Clustering,
 ) -> NDArray[np.float32]:
     """The kernel, elementwise, from squared distances. It is the same from either end."""
-    sigma = settings.sigma or typical
+    sigma = settings.sigma or typical.reach
     with np.errstate(over="ignore"):
         match settings.kernel:
             case "local":
-                # The denser end sets the scale, which weakens the edges that run down into a valley.
-                weights = np.exp(distances / np.square(np.minimum(scales, other_scales)) * (-0.5 / typical**2))
+                weights = _local_weights(distances, scales, other_scales, typical)
             case "gaussian":
                 weights = np.exp(-distances * (settings.gamma or 0.5 / sigma**2))
             case "laplacian":
@@ -62,17 +64,43 @@ def edge_weights(
     return np.maximum(weights, np.float32(_FLOOR))
 
 
+def _local_weights(
+    distances: NDArray[np.float32], scales: NDArray[np.float32], other_scales: NDArray[np.float32], typical: Typical
+) -> NDArray[np.float32]:
+    """A Gaussian on the scale of the denser end, which weakens the edges that run down into a valley.
+
+    Neighbours crowd towards the reach of their list as the dimension grows, so the kernel steepens to tell them apart.
+    Near-duplicates must not pass for a cluster: the edges among them are faint, and those into them are ordinary.
+    """
+    dimension = min(typical.dimension, _MOST_DIMENSIONS)
+    steepness = _STEEPNESS * max(dimension - 1.5, 0.5)
+    twin_length = np.float32(typical.reach * min(_TWIN_DENSITY ** (-1 / dimension), _TWIN_REACH))
+    denser = np.minimum(scales, other_scales)
+    denser[denser < twin_length] = typical.reach
+    exponents = np.clip(distances / np.square(denser) * steepness, steepness - _STRONGEST, steepness + _WEAKEST)
+    exponents[distances < twin_length**2] = steepness + _WEAKEST
+    return np.exp(-exponents)
+
+
+def node_volumes(degrees: NDArray[np.float64], counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Degrees, but a node of many equal rows has their volume even far from all others, as if they were neighbours."""
+    if not len(counts) or counts.max() == 1:
+        return degrees
+    sample = slice(None, None, len(counts) // 2**12 + 1)
+    return np.maximum(degrees, (counts - 1) * np.median(degrees[sample] / counts[sample]))
+
+
 def count_factors(counts: NDArray[np.float64], other_counts: NDArray[np.float64]) -> NDArray[np.float32]:
     """What duplicates multiply a weight by. Among equally repeated rows, volume then follows the row count."""
     return np.sqrt(counts * other_counts).astype(np.float32)
 
 
-def check_kernel(weights: NDArray[np.float32], typical: float, settings: Clustering) -> None:
+def check_kernel(weights: NDArray[np.float32], typical: Typical, settings: Clustering) -> None:
     """Refuse a given width that leaves most rows without an edge. A sample of the weights will do."""
     if (settings.gamma or settings.sigma) and np.median(weights[:: len(weights) // 2**14 + 1, 0]) <= _FLOOR:
         given = f"gamma={settings.gamma:g}" if settings.gamma else f"sigma={settings.sigma:g}"
         raise InputError(
-            f"{given} makes almost every affinity zero, since neighbours are about {typical:.3g} apart; "
+            f"{given} makes almost every affinity zero, since neighbours are about {typical.reach:.3g} apart; "
             "leave it unset to take the width from the data"
         )
 
@@ -81,7 +109,7 @@ def build_graph(neighbors: Neighbors, counts: NDArray[np.float64], settings: Clu
     """The symmetric affinity graph of full neighbour lists, whose node i stands for `counts[i]` equal rows."""
     ids, distances = np.ascontiguousarray(neighbors.ids), neighbors.distances
     n, scales, repeated = len(ids), row_scales(distances), counts.max() > 1
-    typical = typical_scale(distances, settings)
+    typical = typical_scale(distances)
     weights, one_way = np.empty(ids.shape, np.float32), np.empty(ids.shape, np.int32)
 
     def weigh(start: int, stop: int) -> None:
@@ -113,7 +141,7 @@ def _mutual_graph(
 
 def _with_volumes(graph: Graph) -> Graph:
     graph = graph._replace(volumes=graph.sizes)
-    return graph._replace(volumes=graph.degrees())
+    return graph._replace(volumes=node_volumes(graph.degrees(), graph.sizes))
 
 
 def from_matrix(affinity: Any) -> Graph:

@@ -38,6 +38,7 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
     nodes = _sample_nodes(components, rng)
     points = np.ascontiguousarray(locate(nodes), np.float32)
     sources, targets, distances, spacing = _spanning_links(points, components[nodes])
+    n_spanning = len(distances)
     reference = max(float(np.median(distances)) if len(distances) > _MANY else 0, spacing, 1e-30)
     if len(distances) > _MANY:
         # Many components are points of a larger picture, which one tree would trace too thinly.
@@ -45,12 +46,11 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
         order, (ids, lengths), _ = find_neighbors(points[delegates], Clustering(n_neighbors=_LINKS))
         sources = np.r_[sources, delegates[order].repeat(ids.shape[1])]
         targets, distances = np.r_[targets, delegates[order[ids.ravel()]]], np.r_[distances, lengths.ravel()]
-    # A link is weak beside the edges of both components, one of which may have only faint ones, or none.
-    row_volumes = np.bincount(components, graph.volumes) / np.bincount(components, graph.sizes)
-    row_volumes = np.where(row_volumes > 0, row_volumes, graph.volumes.sum() / graph.sizes.sum())[components[nodes]]
-    unit = np.minimum(row_volumes[sources], row_volumes[targets])
-    nearness = np.minimum(reference / np.maximum(distances, 1e-30, dtype=np.float64), 1)
-    weights = (unit * _STRENGTH * np.maximum(nearness**_FALL, _WEAKEST)).astype(np.float32)
+    lengths = np.maximum(distances, 1e-30, dtype=np.float64)
+    weak = _STRENGTH * np.maximum(np.minimum(reference / lengths, 1) ** _FALL, _WEAKEST)
+    # A component that is no farther off than the sample's rows are from each other is apart only by accident.
+    strong = np.minimum(spacing / lengths, 1) ** 4 * (np.arange(len(lengths)) < n_spanning)
+    weights = ((weak + strong) * graph.volumes.sum() / graph.sizes.sum()).astype(np.float32)
     sources, targets = nodes[np.r_[sources, targets]].astype(np.int32), nodes[np.r_[targets, sources]].astype(np.int32)
     links = from_edges(sources, targets, np.r_[weights, weights], graph.volumes, graph.sizes)
     places = graph.indptr[links.sources() + 1]

@@ -20,6 +20,7 @@ _SHARPNESS = 9.0
 _SLOPE = 0.2  # Orders the boundaries that are all real, or all arbitrary.
 _LUCK = 0.2  # A boundary of few edges can look deep by chance.
 _LEAK = 1.2
+_FEW_ROWS = 5.0
 _BALANCE = 1.8
 _SPECK = 0.1  # Of a fair share of the rows. Well below it, size hardly matters.
 _GAP_FLOW = 1e-3
@@ -50,7 +51,8 @@ class Rule:
     def level(self, measured: float, link: float, one: Group, other: Group) -> float:
         """A valley level, raised by what chance could have taken off it, and by what leaks to other groups."""
         leak = max((one.cut - link) / one.volume, (other.cut - link) / other.volume, 0) / self.pace
-        return math.hypot(measured, _LEAK * leak) * (1 + _LUCK / math.sqrt(link / self._row_volume + 0.5))
+        fewness = min(_FEW_ROWS, self._fair_size / 50) / min(one.size, other.size)
+        return math.hypot(measured, _LEAK * leak, fewness) * (1 + _LUCK / math.sqrt(link / self._row_volume + 0.5))
 
     def worth(self, level: float, link: float, one: Group, other: Group) -> float:
         """What a partition's value loses if these two groups merge."""

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from osdsc.graph import Graph
 from osdsc.partition import starts
 from osdsc.partition.merging import apply_merges, merge_down
-from osdsc.partition.rule import Rule, Verdict
 from osdsc.partition.polish import polish
+from osdsc.partition.rule import Rule, Verdict
 from osdsc.spectrum import Spectrum
 from osdsc.threads import each
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from osdsc.errors import OsdscError
 from osdsc.graph import Graph
+from osdsc.graph.affinity import Typical
 from osdsc.graph.coarsen import coarsen, contract, subgraph
 from osdsc.graph.components import find_components
 from osdsc.partition.polish import polish
@@ -63,7 +64,9 @@ def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coa
         share, edges_before = share / 4, n_edges
 
 
-def group_region(share: float, typical: float, settings: Clustering, region: int, parcels: list[Any]) -> Iterator[Any]:
+def group_region(
+    share: float, typical: Typical, settings: Clustering, region: int, parcels: list[Any]
+) -> Iterator[Any]:
     """Merge the region's nodes into about this share as many groups. A group is named by (region, number)."""
     shard = weigh(parcels, typical, settings)
     inner = subgraph(shard.graph, np.arange(shard.graph.n_nodes) < shard.n_own)

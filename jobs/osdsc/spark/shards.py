@@ -15,7 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.graph.affinity import check_kernel, count_factors, edge_weights, row_scales, typical_scale
+from osdsc.graph.affinity import (
+    Typical,
+    check_kernel,
+    count_factors,
+    edge_weights,
+    node_volumes,
+    row_scales,
+    typical_scale,
+)
 from osdsc.grouping import group_by
 from osdsc.settings import Clustering
 from osdsc.spark.exchange import DRIVER, Addressed, Mail
@@ -73,7 +81,7 @@ class Sharded(NamedTuple):
     """A graph whose neighbour search has run. Call `weigh` on the parcels of each box of `mail` to get its shard."""
 
     mail: Mail
-    typical_scale: float
+    typical_scale: Typical
     region_sizes: list[int]
     recall: float
 
@@ -83,7 +91,7 @@ def shard_lists(lists: RDD[Lists], n_regions: int, n_rows: int, settings: Cluste
     surveys: list[Survey] = posted.deliver()
     distances = np.concatenate([survey.distances for survey in surveys])
     scales = row_scales(distances)
-    typical = typical_scale(distances, settings)
+    typical = typical_scale(distances)
     check_kernel(edge_weights(distances, scales[:, None], scales[:, None], typical, settings), typical, settings)
     return Sharded(
         posted.relay(partial(symmetrize, settings)),
@@ -143,7 +151,7 @@ def symmetrize(settings: Clustering, region: int, parcels: list[Any]) -> Iterato
     return Shard(region, nodes, ghosts.astype(np.int32), exports, graph, values).share(values)
 
 
-def weigh(parcels: list[Any], typical: float, settings: Clustering) -> Shard:
+def weigh(parcels: list[Any], typical: Typical, settings: Clustering) -> Shard:
     shard, values = receive(parcels)
     scales, counts = np.ascontiguousarray(values.T)
     graph, sources = shard.graph, shard.graph.sources()
@@ -151,4 +159,4 @@ def weigh(parcels: list[Any], typical: float, settings: Clustering) -> Shard:
     if counts.max() > 1:
         weights *= count_factors(counts[sources], counts[graph.indices])
     graph = graph._replace(weights=weights)
-    return shard._replace(graph=graph._replace(volumes=graph.degrees()))
+    return shard._replace(graph=graph._replace(volumes=node_volumes(graph.degrees(), graph.sizes)))

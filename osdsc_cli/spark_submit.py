@@ -4,12 +4,12 @@ import contextlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO
 
 import psutil
@@ -88,8 +88,7 @@ def _running(arguments: list[str], environment: dict[str, str]) -> Iterator[IO[b
     program = Path(environment.get("SPARK_HOME", ""), "bin", "spark-submit")
     if not program.is_file():
         raise InputError(f"there is no {program}: install pyspark, or correct SPARK_HOME")
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with psutil.Popen([program, *arguments], env=environment, **pipes) as child:
+    with psutil.Popen([program, *arguments], env=environment, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT) as child:
         try:
             yield child.stdout
         except BaseException:

@@ -19,7 +19,7 @@ def spark(standalone):
     import pyspark
     from pyspark.sql import SparkSession
 
-    from osdsc.compiled import compile_all
+    from osdsc.spark.warm_up import warm_up
     from tests.spark.standalone import QUICK_JVM
 
     conf = {
@@ -32,7 +32,7 @@ def spark(standalone):
         "spark.shuffle.io.maxRetries": "0",
         "spark.locality.wait": "0",
     }
-    compile_all()  # Once here, rather than in every worker.
+    warm_up()  # Once here, rather than in every worker.
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         patch.setenv("SPARK_HOME", str(Path(pyspark.__file__).parent))

@@ -13,7 +13,7 @@ from osdsc.data import Table
 from osdsc.features import FeatureMap
 from osdsc.graph.affinity import build_graph, typical_scale
 from osdsc.settings import Clustering
-from osdsc.spark import coarsening, regions, shards, sizing
+from osdsc.spark import coarsening, regions, shards, sizing, thesis
 from osdsc.spark.exchange import DRIVER
 from osdsc.spark.pipeline import join_lists
 from osdsc.spark.rows import lots, table_labels
@@ -150,3 +150,15 @@ def test_lots_are_uniform_and_follow_the_row_and_the_seed():
     np.testing.assert_allclose(np.histogram(drawn, 10, (0, 1))[0], 10_000, rtol=0.04)
     np.testing.assert_array_equal(lots(np.arange(500, 600), 0), drawn[500:600])
     assert abs(np.corrcoef(drawn, lots(np.arange(100_000), 1))[0, 1]) < 0.02
+
+
+def test_missed_copies_of_eigenvalue_zero_are_restored():
+    affinity = sparse.block_diag([np.ones((size, size)) - np.eye(size) for size in (5, 3, 4)]).toarray()
+    degrees, components = affinity.sum(axis=1), np.repeat([0, 1, 2], [5, 3, 4])
+    laplacian = np.eye(12) - affinity / np.sqrt(np.outer(degrees, degrees))
+    values, vectors = np.linalg.eigh(laplacian)
+    found = [0, 3, 4, 5]  # As ARPACK may return them: one copy of the three.
+    restored, basis = thesis.with_null_space(values[found], vectors[:, found], components, degrees)
+    np.testing.assert_allclose(restored, values[:4], atol=1e-12)
+    np.testing.assert_allclose(laplacian @ basis, basis * restored, atol=1e-12)
+    np.testing.assert_allclose(basis.T @ basis, np.eye(4), atol=1e-12)

@@ -127,14 +127,14 @@ def carry_down(
 
 
 def label_region(
-    offsets: NDArray[np.int64], labels: NDArray[np.int32], totals: NDArray[np.float64], region: int, parcels: list[Any]
+    offsets: NDArray[np.int64], labels: NDArray[np.int32], totals: np.ndarray, region: int, parcels: list[Any]
 ) -> Iterator[Addressed]:
     shard, names = receive(parcels)
     return shard.share(_polished(shard, labels[_coarse_nodes(offsets, names)], totals))
 
 
 def finish_region(
-    totals: NDArray[np.float64], bounds: NDArray[np.int64], region: int, parcels: list[Any]
+    totals: np.ndarray, bounds: NDArray[np.int64], region: int, parcels: list[Any]
 ) -> Iterator[Addressed]:
     shard, labels = receive(parcels)
     labels = _polished(shard, labels, totals)[shard.nodes.member_nodes]
@@ -142,5 +142,5 @@ def finish_region(
     yield from to_tables(bounds, shard.nodes.members, labels)
 
 
-def _polished(shard: Shard, labels: NDArray[np.int32], totals: NDArray[np.float64]) -> NDArray[np.int32]:
+def _polished(shard: Shard, labels: NDArray[np.int32], totals: np.ndarray) -> NDArray[np.int32]:
     return polish(shard.graph, labels + 1, n_movable=shard.n_own, totals=totals)[: shard.n_own] - 1

@@ -99,7 +99,7 @@ class Spark:
     def _fit(self, trial: Trial, source: Source, pieces: list[Piece], watch: Stopwatch) -> LabeledPieces:
         rows, embedding = self._rows(source, pieces), bool(trial.output.embedding)
         labels, sizes, fit = cluster_rows(rows, trial.clustering, watch, source.review, embedding=embedding)
-        return LabeledPieces(trial, source, rows.count, self._beside_tables(pieces, labels), sizes, fit)
+        return LabeledPieces(trial, source, rows.n_rows, self._beside_tables(pieces, labels), sizes, fit)
 
     def _predict(
         self, trial: Trial, source: Source, pieces: list[Piece], model: Model, watch: Stopwatch
@@ -114,7 +114,7 @@ class Spark:
             sizes, gaps = (reduce(operator.add, column) for column in zip(*counted, strict=True))
         fit = Fit(np.empty(0, np.int32), feature_map=model.feature_map, notes=source.review(gaps))
         labeled = self._beside_tables(pieces, predicted.keys())
-        return LabeledPieces(trial, source, rows.count, labeled, np.trim_zeros(sizes, "b"), fit)
+        return LabeledPieces(trial, source, rows.n_rows, labeled, np.trim_zeros(sizes, "b"), fit)
 
     def _read_labels(self, trial: Trial, source: Source, pieces: list[Piece]) -> LabeledPieces:
         labeled = self._each(pieces).map(partial(_read_labeled, str(trial.labels), pieces[-1].stop))

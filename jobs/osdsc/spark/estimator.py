@@ -173,7 +173,7 @@ class SpectralClusteringModel(Model, _SpectralParams, MLReadable["SpectralCluste
 
     @classmethod
     def read(cls) -> _ModelReader:
-        return _ModelReader(cls)
+        return _ModelReader(cls)  # type: ignore[arg-type]
 
 
 class _ModelWriter(DefaultParamsWriter):

@@ -6,9 +6,12 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from osdsc.data import storage
 from osdsc.spark.package import STAGE_PREFIX
+from osdsc.spark.warm_up import warm_up
+from osdsc.threads import thread_pool
 from osdsc.trial import Trial, TrialResult, run_trial
 
 
@@ -48,19 +51,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(trial: Trial) -> TrialResult:
-    from concurrent.futures import ThreadPoolExecutor
-    from importlib import import_module
-
     from pyspark import SparkContext
 
-    with ThreadPoolExecutor(1) as background:  # Python is idle while the JVM starts its context.
-        loading = background.submit(import_module, "osdsc.spark.engine")
+    # Python is idle while the JVM starts its context. Kernels compiled now are not compiled again by each worker.
+    with ThreadPoolExecutor(1) as background:
+        if trial.task != "score":
+            background.submit(warm_up)
         context = SparkContext.getOrCreate()
-    engine = loading.result()
-    from osdsc.threads import thread_pool
+    context.setLogLevel("WARN")  # MLlib runs hundreds of jobs, and would log a page for each.
+    from osdsc.spark.engine import Spark, first_process
 
-    launched = min(engine.first_process().create_time(), time.time())
+    launched = min(first_process().create_time(), time.time())
     with thread_pool(trial.clustering.threads):
-        return run_trial(
-            trial, engine.Spark(context), lambda step: print(STAGE_PREFIX + step, flush=True), launched=launched
-        )
+        return run_trial(trial, Spark(context), lambda step: print(STAGE_PREFIX + step, flush=True), launched=launched)

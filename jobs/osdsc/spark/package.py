@@ -18,6 +18,10 @@ JOB_CONF = {
     "spark.shuffle.compress": "false",
     "spark.shuffle.spill.compress": "false",
     "spark.broadcast.compress": "false",
+    # Results reach the driver in batches that are sized by its heap.
+    "spark.driver.maxResultSize": "0",
+    # Every task reads from all over the cluster, so none gains by waiting for one executor.
+    "spark.locality.wait": "0",
     # A second attempt would pay for a failed job twice, and overwrite its error.
     "spark.yarn.maxAppAttempts": "1",
 }

@@ -20,12 +20,12 @@ from osdsc.kmeans import nearest_center
 from osdsc.neighbors import Neighbors
 from osdsc.pipeline import check_cluster_count, cluster_graph, cluster_neighbors, with_recall
 from osdsc.settings import Clustering
-from osdsc.spark import regions, thesis
+from osdsc.spark import regions
 from osdsc.spark.coarsening import carry_down, coarsen_on_spark
 from osdsc.spark.exchange import gather
 from osdsc.spark.rows import Rows, Taken, mapped_rows
 from osdsc.spark.search import Check, Lists, Nodes, Probes, recall, search_regions
-from osdsc.spark.shards import shard_lists
+from osdsc.spark.shards import Sharded, shard_lists
 from osdsc.spark.sizing import PROJECTED_DIMS, solve_bytes
 from osdsc.stopwatch import Stopwatch
 from osdsc.threads import thread_pool
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from pyspark import RDD
 
 MEMORY_CONF = "spark.osdsc.driverMemory"
-_RAW_SAMPLE_VALUES = 2**24
+_RAW_SAMPLE_VALUES = 2**26
 _PROBES = 96
 
 
@@ -54,6 +54,12 @@ def check_settings(settings: Clustering) -> None:
         )
 
 
+def runs_on_mllib(settings: Clustering) -> bool:
+    """Rows of unit length are the same under either normalised Laplacian."""
+    published = settings.solver == "svd" and settings.assign_labels == "kmeans"
+    return published and settings.laplacian != "unnormalized" and settings.n_clusters != "auto"
+
+
 def cluster_rows(
     rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]], *, embedding: bool = False
 ) -> Clustered:
@@ -62,12 +68,12 @@ def cluster_rows(
     With `embedding`, a run that could not give one is refused.
     """
     check_settings(settings)
-    if rows.count >= 2**31:
-        raise InputError(f"the input has {rows.count:,} rows, and the most that can be clustered is {2**31 - 1:,}")
-    check_cluster_count(settings, rows.count, "rows")
+    if rows.n_rows >= 2**31:
+        raise InputError(f"the input has {rows.n_rows:,} rows, and the most that can be clustered is {2**31 - 1:,}")
+    check_cluster_count(settings, rows.n_rows, "rows")
     memory = driver_memory(rows.tables.context)
-    too_large = settings.coarsen == "auto" and solve_bytes(rows.count, settings.n_neighbors) > memory
-    coarsens = (too_large or settings.coarsen == "spark") and not thesis.runs_on_mllib(settings)
+    too_large = settings.coarsen == "auto" and solve_bytes(rows.n_rows, settings.n_neighbors) > memory
+    coarsens = (too_large or settings.coarsen == "spark") and not runs_on_mllib(settings)
     if coarsens and embedding:
         raise InputError("a graph that is coarsened on Spark has no embedding of each row: set coarsen: driver")
 
@@ -79,14 +85,16 @@ def cluster_rows(
             with watch.stage("neighbors"):
                 lists, n_regions = _search(rows, feature_map, sample, settings)
             # One region means a few hundred distinct rows at most, which leaves nothing to shrink.
-            if thesis.runs_on_mllib(settings) and n_regions > 1:
+            if runs_on_mllib(settings) and n_regions > 1:
                 clustered = _solve_by_mllib(rows, lists, n_regions, settings, watch)
             elif coarsens and n_regions > 1:
                 clustered = _solve_coarsened(rows, lists, n_regions, feature_map, memory, settings, watch)
             else:
                 clustered = _solve_on_driver(rows, lists, feature_map, settings, watch)
+    if settings.solver == "svd" and settings.method == "spectral" and not runs_on_mllib(settings):
+        notes.append("The SVD ran on the driver: MLlib's needs a given k, a normalised Laplacian and k-means labels.")
     notes += feature_map.notes + clustered.fit.notes
-    if feature_map.cosine and (zeros := rows.count - sample.gaps.unusable_rows - clustered.sizes.sum()):
+    if feature_map.cosine and (zeros := rows.n_rows - sample.gaps.unusable_rows - clustered.sizes.sum()):
         notes.append(f"Left out {zeros:,} rows of zeros, which have no direction under cosine: their label is -1.")
     return clustered._replace(fit=replace(clustered.fit, feature_map=feature_map, notes=notes))
 
@@ -108,9 +116,9 @@ def _fit_features(
 
     def draw(dims: int) -> NDArray[np.int64]:
         rng = np.random.default_rng([settings.seed, 1])
-        return np.sort(rng.choice(rows.count, regions.sample_size(rows.count, dims), replace=False))
+        return np.sort(rng.choice(rows.n_rows, regions.sample_size(rows.n_rows, dims), replace=False))
 
-    fitting, planning = sample_rows(rows.count, settings), draw(min(rows.n_features, PROJECTED_DIMS))
+    fitting, planning = sample_rows(rows.n_rows, settings), draw(min(rows.n_features, PROJECTED_DIMS))
     at_once = len(planning) * rows.n_features <= _RAW_SAMPLE_VALUES
     with watch.stage("read"):
         numbers, points, gaps = rows.take(np.union1d(fitting, planning) if at_once else fitting)
@@ -121,7 +129,7 @@ def _fit_features(
         if not usable.any():
             raise InputError("nearly every row is all zeros, and such a row has no direction under metric: cosine")
         sample = Taken(numbers[usable], feature_map.apply(points[usable]), gaps)
-        if len(numbers) + gaps.unusable_rows < regions.sample_size(rows.count, sample.points.shape[1]):
+        if len(numbers) + gaps.unusable_rows < regions.sample_size(rows.n_rows, sample.points.shape[1]):
             sample = rows.take(draw(sample.points.shape[1]), feature_map)
     return feature_map, sample, notes
 
@@ -131,8 +139,10 @@ def _search(rows: Rows, feature_map: FeatureMap, sample: Taken, settings: Cluste
     probed = firsts[:: len(firsts) // _PROBES + 1]
     probes = Probes(sample.numbers[probed], sample.points[probed])
     if settings.search == "annoy" and len(firsts) > 1:
-        return thesis.search_annoy(rows, feature_map, probes, settings)
-    atlas = regions.draw_atlas(sample.points[firsts], rows.count, settings)
+        from osdsc.spark.thesis import search_annoy
+
+        return search_annoy(rows, feature_map, probes, settings)
+    atlas = regions.draw_atlas(sample.points[firsts], rows.n_rows, settings)
     return search_regions(rows, feature_map, atlas, probes, settings), atlas.n_regions
 
 
@@ -141,7 +151,7 @@ def _solve_on_driver(
 ) -> Clustered:
     with watch.stage("neighbors"):
         parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
-        joined = join_lists(gather(parts, rows.count * (8 * settings.n_neighbors + 12)), rows.count)
+        joined = join_lists(gather(parts, rows.n_rows * (8 * settings.n_neighbors + 12)), rows.n_rows)
     _check_distinct(settings, len(joined.counts))
     fit = Fit(np.zeros(1, np.int32))
     if len(joined.counts) > 1:
@@ -167,7 +177,8 @@ def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> 
     checks = []
     for nodes, found, check in parts:
         if not spans:
-            ids, distances = (np.empty((n_rows, part.shape[1]), part.dtype) for part in found)
+            shape = n_rows, found.ids.shape[1]
+            ids, distances = np.empty(shape, np.int32), np.empty(shape, np.float32)
         start = spans[-1].stop if spans else 0
         spans.append(span := slice(start, start + len(nodes.rows)))
         ids[span], distances[span], node_rows[span] = *found, nodes.rows
@@ -180,6 +191,13 @@ def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> 
     return Joined(Neighbors(ids[every], distances[every]), counts, node_rows[every], row_nodes, recall(checks))
 
 
+def _shard(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Sharded:
+    with watch.stage("neighbors"):
+        sharded = shard_lists(lists, n_regions, rows.n_rows, settings)
+    _check_distinct(settings, sum(sharded.region_sizes))
+    return sharded
+
+
 def _solve_coarsened(
     rows: Rows,
     lists: RDD[Lists],
@@ -189,9 +207,7 @@ def _solve_coarsened(
     settings: Clustering,
     watch: Stopwatch,
 ) -> Clustered:
-    with watch.stage("neighbors"):
-        sharded = shard_lists(lists, n_regions, rows.count, settings)
-    _check_distinct(settings, sum(sharded.region_sizes))
+    sharded = _shard(rows, lists, n_regions, settings, watch)
     with watch.stage("affinity"):
         coarse = coarsen_on_spark(sharded, memory, settings)
     fit = cluster_graph(coarse.graph, rows.locator(coarse.rows, feature_map), settings, watch)
@@ -203,15 +219,17 @@ def _solve_coarsened(
 
 
 def _solve_by_mllib(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Clustered:
-    with watch.stage("neighbors"):
-        sharded = shard_lists(lists, n_regions, rows.count, settings)
-    _check_distinct(settings, sum(sharded.region_sizes))
-    return _spread(rows, with_recall(thesis.cluster_by_svd(sharded, rows.count, settings, watch), sharded.recall))
+    from osdsc.spark.thesis import cluster_by_svd
+
+    sharded = _shard(rows, lists, n_regions, settings, watch)
+    return _spread(rows, with_recall(cluster_by_svd(sharded, rows.n_rows, settings, watch), sharded.recall))
 
 
 def _cluster_by_kmeans(rows: Rows, feature_map: FeatureMap, settings: Clustering, watch: Stopwatch) -> Clustered:
+    from osdsc.spark.thesis import mllib_centers
+
     with watch.stage("labels"):
-        centers = thesis.mllib_centers(rows.tables.map(lambda table: mapped_rows(feature_map, table)[1]), settings)
+        centers = mllib_centers(rows.tables.map(lambda table: mapped_rows(feature_map, table)[1]), settings)
         counts = rows.tables.map(
             lambda table: count_labels(_nearest_centers(feature_map, centers, table), len(centers))
         )

@@ -38,7 +38,7 @@ class Routes(NamedTuple):
     homes: NDArray[np.int32]
     visitors: NDArray[np.int64]
     hosts: NDArray[np.int32]
-    detours: NDArray[np.float32]  # Squared distance to the host's nearest cell, over that to the home cell.
+    detours: NDArray[np.floating]  # Squared distance to the host's nearest cell, over that to the home cell.
 
 
 class Atlas(NamedTuple):

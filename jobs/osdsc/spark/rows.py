@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     n_features: int
 
     @property
-    def count(self) -> int:
+    def n_rows(self) -> int:
         return int(self.bounds[-1])
 
     def take(self, numbers: NDArray[np.int64], feature_map: FeatureMap | None = None) -> Taken:
@@ -81,7 +81,7 @@ def to_tables(
 ) -> Iterator[tuple[int, tuple[NDArray[np.int32], NDArray[np.int32]]]]:
     """Address the labels of some ascending rows to the tables that hold those rows."""
     cuts = np.searchsorted(rows, bounds)
-    for table in np.flatnonzero(np.diff(cuts)):
+    for table in np.flatnonzero(np.diff(cuts)).tolist():
         part = slice(cuts[table], cuts[table + 1])
         yield table, (rows[part], labels[part])
 

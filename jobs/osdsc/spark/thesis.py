@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from osdsc.duplicates import collapse
 from osdsc.features import FeatureMap
@@ -42,7 +44,7 @@ def search_annoy(rows: Rows, feature_map: FeatureMap, probes: Probes, settings: 
     from osdsc.alternatives.annoy_search import build_index
 
     context = rows.tables.context
-    mapped = gather(rows.tables.map(partial(mapped_rows, feature_map)), 4 * rows.count * probes.points.shape[1])
+    mapped = gather(rows.tables.map(partial(mapped_rows, feature_map)), 4 * rows.n_rows * probes.points.shape[1])
     members, points = (np.concatenate(column) for column in zip(*mapped, strict=True))
     firsts, nodes, _ = collapse(points)
     # Spark serves the file from where it is for as long as the session lasts, and then deletes this folder.
@@ -77,15 +79,9 @@ def _query_run(
     index, run = load_index(path, probes.points.shape[1]), range(starts[region], starts[region + 1])
     ids, distances = query(index, run, settings)
     nodes = Nodes(node_rows[run.start : run.stop], members, member_nodes.astype(np.int32))
-    points = np.fromiter(map(index.get_item_vector, run), np.dtype((np.float32, (index.f,))), len(run))
+    points: np.ndarray = np.fromiter(map(index.get_item_vector, run), np.dtype((np.float32, (index.f,))), len(run))
     homes = (np.searchsorted(starts, ids, "right") - 1).astype(np.int32)
     return Lists(region, nodes, Neighbors(node_rows[ids], distances), homes, check(probes, points, nodes, distances))
-
-
-def runs_on_mllib(settings: Clustering) -> bool:
-    """Rows of unit length are the same under either normalised Laplacian."""
-    published = settings.solver == "svd" and settings.assign_labels == "kmeans"
-    return published and settings.laplacian != "unnormalized" and settings.n_clusters != "auto"
 
 
 def cluster_by_svd(sharded: Sharded, n_rows: int, settings: Clustering, watch: Stopwatch) -> Fit:
@@ -95,19 +91,20 @@ def cluster_by_svd(sharded: Sharded, n_rows: int, settings: Clustering, watch: S
     k, typical = int(settings.n_clusters), sharded.typical_scale
     with watch.stage("affinity"):
         shards = sharded.mail.open(lambda region, parcels: [weigh(parcels, typical, settings)])
-        degrees, firsts = np.zeros(n_rows), np.full(n_rows, -1, np.int32)
-        for nodes, volumes in gather(shards.map(lambda shard: (shard.nodes, shard.graph.volumes)), 24 * n_rows):
-            degrees[nodes.rows], firsts[nodes.members] = volumes[: len(nodes.rows)], nodes.rows[nodes.member_nodes]
+        degrees, firsts, components = _survey_graph(shards, n_rows)
         linked = np.flatnonzero(degrees)
         check_cluster_count(settings, len(linked), "nodes that have an edge")
-        scaling = shards.context.broadcast(np.divide(1, np.sqrt(degrees), out=degrees, where=degrees > 0))
-        matrix = RowMatrix(shards.flatMap(lambda shard: _shifted_rows(shard, scaling.value)), len(linked), n_rows)
+        scaling = shards.context.broadcast(np.where(degrees > 0, degrees, np.inf) ** -0.5)
+        shifted = shards.flatMap(lambda shard: _shifted_rows(shard, scaling.value))
+        matrix = RowMatrix(shifted.coalesce(shards.context.defaultParallelism), len(linked), n_rows)
     with watch.stage("eigenvectors"):
         # MLlib runs a job for each product, and would unpickle every row again in each.
         held = matrix._java_matrix_wrapper._java_model.rows().cache()
         svd = matrix.computeSVD(k)
-        values, vectors = svd.s.toArray(), svd.V.toArray()[linked]  # The matrix is symmetric, so V is also U.
         held.unpersist(False)
+        components = np.unique(components[linked], return_inverse=True)[1]
+        # The matrix is symmetric, so V is also U.
+        values, vectors = with_null_space(2 - svd.s.toArray(), svd.V.toArray()[linked], components, degrees[linked])
     with watch.stage("labels"):
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         units = np.ascontiguousarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
@@ -117,7 +114,40 @@ def cluster_by_svd(sharded: Sharded, n_rows: int, settings: Clustering, watch: S
         nodes[linked] = np.arange(len(linked))
         nodes = nodes[firsts]
         labels = number_by_size(nearest_center(units, centers), np.bincount(nodes + 1)[1:].astype(np.float64))
-    return Fit(labels, eigenvalues=np.maximum(2 - values, 0), embedding=lambda: vectors.astype(np.float32)).take(nodes)
+    return Fit(labels, values, lambda: vectors.astype(np.float32), n_components=int(components.max()) + 1).take(nodes)
+
+
+def _survey_graph(shards: RDD[Shard], n_rows: int) -> tuple[NDArray[np.float64], NDArray[np.int32], np.ndarray]:
+    """By row number: each node's degree, the node that each row is part of, and each node's component."""
+    degrees, firsts, links = np.zeros(n_rows), np.full(n_rows, -1, np.int32), []
+    for nodes, volumes, forest in gather(shards.map(_survey_shard), 64 * n_rows):
+        degrees[nodes.rows], firsts[nodes.members] = volumes, nodes.rows[nodes.member_nodes]
+        links.append(forest)
+    ends = np.concatenate(links, axis=1)
+    joined = sparse.coo_array((np.ones(ends.shape[1], bool), ends), (n_rows, n_rows))
+    return degrees, firsts, connected_components(joined, directed=False)[1]
+
+
+def _survey_shard(shard: Shard) -> tuple[Nodes, NDArray[np.float64], NDArray[np.int32]]:
+    """The nodes, their degrees, and a link from each node and ghost to the first that the shard connects it with."""
+    names = np.r_[shard.nodes.rows, shard.ghost_rows]
+    pieces = connected_components(shard.graph.to_scipy(), directed=False)[1]
+    roots = names[np.unique(pieces, return_index=True)[1]]
+    return shard.nodes, shard.graph.volumes[: shard.n_own], np.stack([names, roots[pieces]])
+
+
+def with_null_space(
+    values: np.ndarray, vectors: np.ndarray, components: np.ndarray, degrees: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Laplacian's lowest eigenpairs, with eigenvalue 0 once for each component, the largest first.
+
+    ARPACK can miss copies of a repeated eigenvalue, and well separated clusters would then be merged.
+    """
+    k, roots = len(values), np.sqrt(degrees / np.bincount(components, degrees)[components])
+    largest = np.argsort(-np.bincount(components), kind="stable")[:k]
+    null = (components[:, None] == largest) * roots[:, None]
+    others = np.linalg.norm(null.T @ vectors, axis=0) < 0.5
+    return np.r_[np.zeros(len(largest)), values[others].clip(0)][:k], np.c_[null, vectors[:, others]][:, :k]
 
 
 def _shifted_rows(shard: Shard, scaling: NDArray[np.float64]) -> Iterator[Any]:
@@ -150,4 +180,4 @@ def mllib_centers(blocks: RDD[NDArray[np.float32]], settings: Clustering) -> NDA
     def costs(block: NDArray[np.float32]) -> NDArray[np.float64]:
         return np.array([exact.nearest(centers, block, 1).distances.sum(dtype=np.float64) for centers in candidates])
 
-    return candidates[np.argmin(blocks.filter(len).map(costs).sum())]
+    return candidates[np.argmin(blocks.map(costs).sum())]

@@ -1,7 +1,15 @@
 """Compile every kernel into the cache, so that no job pays for it: `python -m osdsc.spark.warm_up`. Needs no Spark."""
 
-import osdsc.spark.engine  # noqa: F401 (a kernel is known once its module is imported)
-from osdsc.compiled import compile_all, compile_seconds
+from importlib import import_module
+
+
+def warm_up() -> int:
+    """Returns the number of kernels."""
+    from osdsc.compiled import compile_all
+
+    import_module("osdsc.spark.engine")  # A kernel is known once its module is imported.
+    return compile_all()
+
 
 if __name__ == "__main__":
-    print(f"{compile_all()} kernels are ready, after {compile_seconds():.1f} s")
+    print(f"{warm_up()} kernels are ready")

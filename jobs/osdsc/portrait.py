@@ -15,6 +15,7 @@ DESCRIBED_CLUSTERS = 40
 _FEWEST_ROWS = 15  # of a described cluster, however small its share
 _SKETCH_DIMS = 24
 _FEW_FEATURES = 12
+_NOTABLE_EFFECT = 0.2  # Cohen's threshold for a small effect
 _SHOWN = 5  # typical rows, and traits, of each cluster
 
 Matrix = Any  # a dense array or a scipy CSR matrix; scipy is not imported here
@@ -224,7 +225,7 @@ def _traits(
                 effect=effects[at],
             )
             for at in np.argsort(-np.abs(effects), kind="stable")[:_SHOWN]
-            if effects[at]
+            if abs(effects[at]) >= _NOTABLE_EFFECT
         ]
     return traits
 

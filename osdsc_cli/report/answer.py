@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from osdsc.trial import TrialResult
 from osdsc_cli.report import wording
 from osdsc_cli.report.markup import Content, Html, folded, tag
 from osdsc_cli.report.measures import (
@@ -96,7 +95,7 @@ def _timing(settings: Sequence[Setting], keys: Sequence[str]) -> Answer:
         start, finish = (TIME.show(times[end].mean) for end in ends)
         headline = f"From {start} to {finish} as {wording.key_text(keys[0])} goes from {first} to {last}"
     else:
-        headline = f"{len(settings):,} settings took {_range(settings, TIME)}" if times else "The sweep's results"
+        headline = f"{wording.count(len(settings), 'setting')}, taking {_range(settings, TIME)} each"
     sentences = [
         f"{measure.title} is {span}." for measure in (ARI, MEMORY) if (span := _range(settings, measure))
     ] + _savings(settings)
@@ -187,11 +186,17 @@ def _errors(setting: Setting) -> list[str]:
 
 def _doubts(setting: Setting) -> Iterable[str]:
     """What the method doubted as it ran, then what only the scores and the repeats can show."""
-    results: list[TrialResult] = setting.results
+    results = setting.results
     for result in results:
         yield from result.doubts
     if unclustered := max((result.unclustered for result in results), default=0):
-        yield f"{wording.count(unclustered, 'row')} could not be clustered. The label is -1, and the scores skip it."
+        yield f"{wording.count(unclustered, 'row')} could not be clustered. Such rows get -1, and scores skip them."
+    for result in results:
+        if (result.n_components or 0) > 2 * len(result.sizes):
+            yield (
+                f"The graph falls into {result.n_components:,} unconnected pieces, far more than the "
+                f"{wording.count(len(result.sizes), 'cluster')}, so a cluster may hold groups that have no link."
+            )
     if len({len(result.sizes) for result in results}) > 1:
         yield "The repeats found different numbers of clusters, so the data does not settle on one."
     if agreement := setting.spread(ARI):

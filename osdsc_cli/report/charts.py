@@ -41,7 +41,7 @@ class Axis:
         return (scale(np.asarray(values, float)) - scale(self.low)) / (scale(self.high) - scale(self.low))
 
 
-def axis(values: ArrayLike, *, zero: bool = False, log: bool = False, whole: bool = False, most_ticks: int = 5) -> Axis:
+def axis(values: ArrayLike, *, zero: bool = False, log: bool = False, whole: bool = False, most_ticks: int = 6) -> Axis:
     """An axis with round ticks. With `log`, it is logarithmic if the values span a wide range."""
     low, high = float(np.min(np.asarray(values))), float(np.max(np.asarray(values)))
     if log and 0 < 20 * low < high:
@@ -49,9 +49,9 @@ def axis(values: ArrayLike, *, zero: bool = False, log: bool = False, whole: boo
         for steps in (1, 3), (1,):
             marks = [step * 10.0**power for power in powers for step in steps]
             marks = [mark for mark in marks if low / 1.25 <= mark <= high * 1.25]
-            if len(marks) <= most_ticks + 1:
+            if len(marks) <= most_ticks:
                 break
-        marks = marks[:: len(marks) // (most_ticks + 2) + 1]
+        marks = marks[:: len(marks) // (most_ticks + 1) + 1]
         return Axis(low / 1.3, high * 1.3, [(mark, wording.compact(mark)) for mark in marks], log=True)
     if zero:
         low, high = min(low, 0), max(high, 0)

@@ -1,13 +1,14 @@
 """One clustering: its map, its clusters one by one, and the evidence for it."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from osdsc.portrait import Portrait, Profile, Trait
 from osdsc.trial import TrialResult
 from osdsc_cli.report import charts, scatter, wording
-from osdsc_cli.report.charts import Plot
+from osdsc_cli.report.charts import Bar, Plot
 from osdsc_cli.report.markup import Content, Html, figure, folded, section, table, tag
 
 _LISTED = 16  # clusters beside the map
@@ -22,15 +23,19 @@ def overview(result: TrialResult) -> Html:
 
 def details(result: TrialResult) -> Content:
     portrait = result.portrait or Portrait(sizes=result.sizes)
-    evidence = [chart for chart in (_eigenvalues(result), _k_evidence(result), _size_curve(result.sizes)) if chart]
+    confusion = _confusion(portrait) if portrait.overlaps else None
+    is_wide = min(len(portrait.sizes), len({name for _, name, _ in portrait.overlaps})) > 12
+    drawn = None if is_wide else confusion, _eigenvalues(result), _k_evidence(result), _size_curve(result.sizes)
+    evidence = [chart for chart in drawn if chart]
     violin_note = "A violin is wide where a cluster has many rows. The bar is the middle half, the dot the median."
     return [
         _profiles(portrait) if portrait.profiles else None,
-        section("Clusters against known classes", _confusion(portrait)) if portrait.overlaps else None,
+        section("How the rows split", confusion if is_wide else None, tag("div.figures.roomy", evidence))
+        if evidence
+        else None,
         section("Features", tag("div.figures", scatter.violins(portrait)), scatter.pairs(portrait), intro=violin_note)
         if portrait.features
         else None,
-        section("How the rows split", tag("div.figures", evidence)) if evidence else None,
     ]
 
 
@@ -39,7 +44,7 @@ def _sizes(portrait: Portrait) -> Html:
     silhouettes = {p.cluster: p.silhouette for p in portrait.profiles if p.silhouette is not None}
     scale = [1.0, *(value for cluster, value in silhouettes.items() if cluster < _LISTED)]
 
-    def row(cluster: int) -> Content:
+    def row(cluster: int) -> Iterator[Content]:
         paint, value = charts.color(cluster), silhouettes.get(cluster)
         yield tag("span.name", charts.swatch(paint, str(cluster)))
         yield [charts.bar_track(sizes[cluster], sizes, paint), tag("span.value", f"{sizes[cluster]:,}")]
@@ -97,11 +102,9 @@ def _confusion(portrait: Portrait) -> Html:
     totals: Counter[str] = Counter()
     for (_, name), rows in counts.items():
         totals[name] += rows
-    # A class stands under its favourite cluster, so that agreement shows as a diagonal.
-    names = sorted(
-        (name for name, _ in totals.most_common(_MATRIX_SIDE)),
-        key=lambda name: max(clusters, key=lambda cluster: counts.get((cluster, name), 0)),
-    )
+    # A class stands under the cluster that it is paired with, so that agreement shows as a diagonal.
+    partners = scatter.pair_classes(counts)
+    names = sorted((name for name, _ in totals.most_common(_MATRIX_SIDE)), key=partners.__getitem__)
     grid = np.array([[counts.get((cluster, name), 0) for name in names] for cluster in clusters], np.int64)
     sizes = np.array(portrait.sizes[: len(clusters)])
     if (rest := sizes - grid.sum(axis=1)).any():
@@ -120,35 +123,34 @@ def _confusion(portrait: Portrait) -> Html:
     note = "A row for each cluster and a column for each class. Shading is the share of the cluster."
     if len(clusters) < len(portrait.sizes):
         note += f" The {len(clusters)} largest clusters are shown."
-    return tag("div", tag("p.intro", note), tag("div.matrix", table(head, body)))
+    return figure("Clusters against known classes", tag("div.matrix", table(head, body)), note=note)
 
 
 def _eigenvalues(result: TrialResult) -> Html | None:
     values = np.array([value for value in result.eigenvalues if np.isfinite(value)]).clip(0)
     if len(values) < 2:
         return None
-    ranks, k = np.arange(1, len(values) + 1), len(result.sizes)
+    k = len(result.sizes)
+    values = values[: 2 * k + 10]
+    ranks = np.arange(1, len(values) + 1)
     plot = Plot(charts.axis(ranks, whole=True), charts.axis([*values, 1e-6], zero=True))
     size = 7 if len(values) <= 40 else 4
     plot.dots(ranks[k:], values[k:], charts.MUTED, size=size)
     plot.dots(ranks[:k], values[:k], charts.ACCENT, size=size)
     note = "Each one near 0 stands for a group of rows with few links to the rest."
     if k < len(values):
-        note += f" A jump after the {k:,} in blue supports {wording.count(k, 'cluster')}."
+        note += f" A jump after the {k:,} in blue would support {wording.count(k, 'cluster')}."
     return figure("Eigenvalues of the Laplacian", plot.html("Eigenvalues", x_title="smallest first"), note=note)
 
 
 def _k_evidence(result: TrialResult) -> Html | None:
-    evidence = {k: value for k, value in sorted(result.k_evidence) if np.isfinite(value)}
-    if len(evidence) < 2:
-        return None
-    ks, values, chosen = list(evidence), list(evidence.values()), len(result.sizes)
-    plot = Plot(charts.axis(ks, whole=True), charts.axis(values))
-    plot.line(ks, values, charts.MUTED)
-    if chosen in evidence:
-        plot.dots(chosen, evidence[chosen], charts.ACCENT, size=10, tip=f"chosen: {chosen}")
-    note = f"The score of each number of clusters that was considered. The choice was {chosen:,}."
-    return figure("Choosing the number of clusters", plot.html("Evidence for each k", x_title="clusters"), note=note)
+    chosen = len(result.sizes)
+    rows = [
+        Bar(wording.count(k, "cluster"), share, wording.percent(share), charts.ACCENT if k == chosen else charts.MUTED)
+        for k, share in sorted(result.k_evidence[:10])
+    ]
+    note = f"The share of the evidence for each of the likeliest numbers. The choice was {chosen:,}."
+    return figure("Choosing the number of clusters", charts.bars(rows), note=note) if rows else None
 
 
 def _size_curve(sizes: list[int]) -> Html | None:

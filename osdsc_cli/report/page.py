@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from osdsc import __version__
+from osdsc.data import storage
 from osdsc_cli.report import answer, clusters, sweep, wording
 from osdsc_cli.report.markup import Content, Html, figure, section, tag
 from osdsc_cli.report.measures import Entry, Setting, group, swept_keys
@@ -24,7 +25,7 @@ def write_report(path: Path, name: str, entries: Sequence[Entry]) -> None:
         tag("style", Html(resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8"))),
     ]
     page = tag("html", tag("head", head), tag("body", tag("main", _body(name, entries))), lang="en")
-    path.write_text(f"<!doctype html>\n{page.source}\n", encoding="utf-8", errors="replace")
+    storage.write_bytes(str(path), f"<!doctype html>\n{page.source}\n".encode(errors="replace"))
 
 
 def _body(name: str, entries: Sequence[Entry]) -> Iterator[Content]:
@@ -64,7 +65,7 @@ def _clustering(setting: Setting) -> Content:
     ]
 
 
-def _single(setting: Setting) -> Content:
+def _single(setting: Setting) -> Iterator[Content]:
     yield _clustering(setting)
     stages = tag("div.figures", sweep.stage_shares([setting]))
     if len(setting.entries) == 1:
@@ -76,7 +77,7 @@ def _single(setting: Setting) -> Content:
 
 def _sweep(
     entries: Sequence[Entry], settings: Sequence[Setting], keys: Sequence[str], featured: Setting, why: str
-) -> Content:
+) -> Iterator[Content]:
     yield sweep.comparison(entries, keys)
     yield sweep.stage_shares(settings)
     yield section("Every setting", sweep.results_table(settings, keys))

@@ -1,7 +1,7 @@
 """Pictures of the sampled rows: the map, and violin and pair plots of a few features."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -51,7 +51,11 @@ def cluster_map(portrait: Portrait) -> Html | None:
     by_cluster = view(labels, {cluster: str(cluster) for cluster in portrait.labels}, "cluster")
     if not any(portrait.classes):
         return figure("Map", by_cluster, note=note)
-    colors = _class_colors(portrait)
+    # A class takes the colour of the cluster that it is paired with, so that only mistakes change colour.
+    known = [
+        (cluster, name) for cluster, name in zip(portrait.labels, portrait.classes, strict=True) if name is not None
+    ]
+    colors = pair_classes(Counter(known))
     groups = np.array([-1 if name is None else colors[name] for name in portrait.classes])
     by_class = view(groups, {index: name for name, index in colors.items()}, "class")
     switch = tag(
@@ -68,15 +72,15 @@ def _heart(places: np.ndarray) -> np.ndarray:
     return some[np.linalg.norm(some[:, None] - some, axis=2).sum(axis=1).argmin()]
 
 
-def _class_colors(portrait: Portrait) -> dict[str, int]:
-    """A class takes the colour of the cluster that it shares most rows with, so that only mistakes change colour."""
-    colors: dict[str, int] = {}
-    pairs = Counter(zip(portrait.classes, portrait.labels, strict=True)).most_common()
-    for (name, cluster), _ in pairs:
-        if name is not None and name not in colors and cluster not in colors.values():
-            colors[name] = cluster
-    left_over = dict.fromkeys(name for name in portrait.classes if name is not None and name not in colors)
-    return colors | {name: len(portrait.sizes) + at for at, name in enumerate(left_over)}
+def pair_classes(overlaps: Mapping[tuple[int, str], int]) -> dict[str, int]:
+    """A cluster of its own for each class, fullest overlap first. Classes left over are numbered after the clusters."""
+    partners: dict[str, int] = {}
+    for (cluster, name), _ in Counter(overlaps).most_common():
+        if name not in partners and cluster not in partners.values():
+            partners[name] = cluster
+    left_over = dict.fromkeys(name for _, name in overlaps if name not in partners)
+    after = max((cluster for cluster, _ in overlaps), default=0) + 1
+    return partners | {name: after + at for at, name in enumerate(left_over)}
 
 
 def _feature_axis(values: Sequence[float] | np.ndarray) -> Axis:

@@ -24,7 +24,11 @@ def comparison(entries: Sequence[Entry], keys: Sequence[str]) -> Content:
     settings = group(entries, keys)
     if len(keys) == 1 or len(settings) <= _MOST_BARS or _key_along_x(entries, keys):
         repeated = any(len(setting.results) > 1 for setting in settings)
-        intro = "Each figure is the mean of a setting's repeats." if repeated else None
+        intro = (
+            "Each figure is the mean of a setting's repeats. A whisker spans them; ± is their standard deviation."
+            if repeated
+            else None
+        )
         return section("The settings compared", _charts(entries, keys, _SCORES + _SPENT), intro=intro)
     score = next((measure for measure in _SCORES if measured(settings, measure)), measures.ARI)
     intro = "Each figure is a mean over all values of the other keys."
@@ -78,7 +82,7 @@ def _bar_chart(settings: Sequence[Setting], measure: Measure) -> Html:
 
 def _line_chart(lines: Sequence[Setting], key: str, measure: Measure) -> Html:
     curves = [measured(group(line.entries, [key]), measure) for line in lines]
-    x = _swept_axis(sorted({entry.varied[key] for line in lines for entry in line.entries}))
+    x = _swept_axis(sorted({setting.choices[key] for curve in curves for setting in curve}))
     ends = [end for curve in curves for spread in curve.values() for end in (spread.low, spread.high)]
     # A score's axis spans 0.1 at least, so that noise in the third place does not look like a trend.
     room = max(0.1 - (max(ends) - min(ends)), 0)
@@ -93,7 +97,7 @@ def _line_chart(lines: Sequence[Setting], key: str, measure: Measure) -> Html:
                 plot.line([value, value], [spread.low, spread.high], paint, width=1.5)
             tip = f"{wording.choices_text({**lines[at].choices, key: value})}: {measure.show(spread.mean)}"
             plot.dots(value, spread.mean, paint, size=7 if len(points) < 30 else 4, tip=tip)
-    note = ", ".join(filter(None, [measure.unit, measure.meaning, y.log and "log scale"]))
+    note = ", ".join(filter(None, [measure.unit, measure.meaning, "log scale" if y.log else None]))
     x_title = wording.key_text(key) + (" (log scale)" if x.log else "")
     return figure(measure.title, plot.html(f"{measure.title} against {key}", x_title=x_title), note=note)
 

@@ -1,0 +1,106 @@
+import re
+from html import unescape
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from osdsc_cli.report import Entry, write_report
+from tests.report.samples import TRIAL, blobs, clustered, failed, large_grid, swept, thousand_clusters
+
+NEIGHBORS = "clustering.n_neighbors"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def words_of_report(entries):
+        write_report(tmp_path / "report.html", "run", entries)
+        body = (tmp_path / "report.html").read_text(encoding="utf-8").partition("<body>")[2]
+        assert not re.search(r"\b(nan|inf|None)\b", body)
+        return " ".join(unescape(re.sub(r"<[^>]*>", " ", body)).split()).removeprefix("osdsc run ")
+
+    return words_of_report
+
+
+def test_one_trial_leads_with_its_clusters(read):
+    points, labels = blobs(3, 40, 4)
+    text = read([clustered(points, labels, np.array(["ash", "elm", "oak"])[labels])])
+    assert text.startswith("3 clusters in 120 rows They match the known classes on 100% of rows.")
+    for part in "t-SNE of all 120 rows", "Cluster ash elm oak 0 40 1 40 2 40", "Features in pairs", "Eigenvalues":
+        assert part in text
+    assert "doubt" not in text
+
+
+@pytest.mark.parametrize(
+    ("points", "labels", "headline"),
+    [
+        (np.ones((1, 3)), [0], "1 cluster in 1 row"),
+        (np.ones((50, 5)), [0] * 50, "1 cluster in 50 rows"),
+        (np.eye(5), range(5), "5 clusters in 5 rows"),
+        (np.arange(20.0)[:, None], [0] * 10 + [1] * 10, "2 clusters in 20 rows"),
+        (np.r_[np.eye(2).repeat(150, 0), [[1e30, 0]]], [0] * 150 + [1] * 151, "2 clusters in 301 rows"),
+        (sparse.csr_array(np.eye(2, 5000).repeat(10, 0)), [0] * 10 + [1] * 9 + [-1], "2 clusters in 20 rows"),
+        (None, [0, 0, 1], "2 clusters in 3 rows"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_degenerate_input_is_drawn(read, points, labels, headline):
+    text = read([clustered(points, np.array(labels))])
+    assert text.startswith(headline)
+    assert ("Map" in text) == (points is not None)
+
+
+def test_a_graph_has_a_map_but_no_features(read):
+    text = read([clustered(*blobs(3, 20, 3), is_embedding=True)])
+    assert "t-SNE" in text
+    assert "column 0" not in text
+
+
+def test_a_thousand_clusters_make_a_short_page(read, tmp_path):
+    assert "The 16 largest of 1,000" in read(thousand_clusters())
+    assert (tmp_path / "report.html").stat().st_size < 600_000
+
+
+def test_a_sweep_over_the_method_names_the_best_and_admits_a_close_call(read):
+    scores = {5: (0.5, 0.5), 10: (0.80, 0.84), 20: (0.79, 0.81)}
+    text = read([swept({NEIGHBORS: n}, ari=ari, repeat=r) for n in scores for r, ari in enumerate(scores[n])])
+    assert text.startswith(
+        "n_neighbors = 10 scores best: adjusted Rand 0.820 Next is n_neighbors = 20 at 0.800, which is within"
+    )
+    assert "0.820 ± 0.028" in text
+
+
+def test_a_sweep_over_size_leads_with_time(read):
+    text = read([swept({"data.generate.n": n}, seconds=n / 1000, ari=1 / n) for n in (1000, 100_000, 10_000)])
+    assert text.startswith("From 1 s to 100 s as n goes from 1,000 to 100,000")
+
+
+@pytest.mark.parametrize("values", [("auto", 3), (None, 0.5), (True, False), ([1, 2], [3]), (0, -1.5), ({"a": 1}, {})])
+def test_any_values_can_be_swept(read, values):
+    text = read([swept({"clustering.x": value}, ari=0.5 + at / 10) for at, value in enumerate(values)])
+    assert "scores best: adjusted Rand 0.600" in text
+
+
+def test_a_large_grid_is_shown_key_by_key(read):
+    text = read(large_grid())
+    assert text.startswith("2 of 50 settings tie for best")
+    assert all(f"By {key}" in text for key in ("n_neighbors", "trees", "kernel"))
+
+
+def test_a_sweep_draws_one_map(read):
+    entry = clustered(*blobs(2, 20, 3))
+    assert read([entry._replace(varied={NEIGHBORS: n}) for n in range(1, 40)]).count("t-SNE") == 1
+
+
+def test_failed_and_missing_trials_are_counted(read):
+    text = read([swept({NEIGHBORS: 1}), failed({NEIGHBORS: 2}, "out of memory"), Entry({NEIGHBORS: 3}, 0, TRIAL, None)])
+    assert "1 of 3 trials failed out of memory With n_neighbors = 2" in text
+    assert "1 of 3 trials has no result yet" in text
+    assert read([failed({}, "no such file")]).startswith("No trial succeeded The trial failed no such file")
+
+
+def test_doubts_are_in_plain_words(read):
+    text = read([swept({}, ari=ari, doubts=["Recall is low."], n_components=90, unclustered=3) for ari in (-0.05, 0.1)])
+    assert text.count("Recall is low.") == 1
+    for doubt in "90 unconnected pieces", "3 rows could not be", "hardly better than chance", "depends on the seed":
+        assert doubt in text

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_digits
+from sklearn.manifold import trustworthiness
+from sklearn.metrics import confusion_matrix, silhouette_samples
+
+from osdsc.portrait import SAMPLE_ROWS, portray, sample_rows
+from osdsc_cli.report.tsne import tsne
+from tests.report.samples import blobs
+
+
+def test_the_sample_is_bounded_and_keeps_a_tiny_cluster():
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, -1], [200_000, 100_000, 4, 500]))
+    rows = sample_rows(labels, seed=0)
+    assert np.bincount(labels[rows]).tolist() == [SAMPLE_ROWS * 2 // 3, SAMPLE_ROWS // 3, 4]
+    assert (np.diff(rows) > 0).all()
+
+
+def test_the_sample_is_bounded_with_more_clusters_than_rows_in_it():
+    assert len(sample_rows(np.arange(100_000) // 2, seed=0)) < 1.1 * SAMPLE_ROWS
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_profiles_match_a_direct_calculation(form):
+    points, labels = blobs(3, 50, 30)
+    silhouettes = silhouette_samples(points, labels)
+    profiles = portray(labels, form(points), ids=np.arange(150) + 1000).profiles
+    assert len(profiles) == 3
+    for profile in profiles:
+        inside = labels == profile.cluster
+        own, others = points[inside], points[~inside]
+        effects = (own.mean(0) - others.mean(0)) / np.sqrt((own.var(0) + others.var(0)) / 2)
+        column, trait = np.abs(effects).argmax(), profile.traits[0]
+        assert trait.feature == f"column {column}"
+        assert (trait.inside, trait.outside) == pytest.approx((own[:, column].mean(), others[:, column].mean()))
+        assert profile.silhouette == pytest.approx(silhouettes[inside].mean(), abs=1e-4)
+        assert profile.typical[0] == str(1000 + np.linalg.norm(points - own.mean(0), axis=1).argmin())
+
+
+def test_overlaps_count_every_row_not_only_the_sample():
+    labels, truth = np.random.default_rng(0).integers(3, size=(2, 20_000))
+    expected = {(c, str(t), rows) for (c, t), rows in np.ndenumerate(confusion_matrix(labels, truth))}
+    assert set(portray(labels, None, truth=truth).overlaps) == expected
+
+
+def test_the_map_keeps_neighbours_together():
+    points, labels = (part[:500] for part in load_digits(return_X_y=True))
+    assert trustworthiness(points, tsne(portray(labels, points).sketch_points())) > 0.98

@@ -132,6 +132,6 @@ class LabeledTable:
             ids=table.ids,
             truth=table.truth,
             feature_names=table.feature_names,
-            transform=self.feature_map.apply if self.feature_map and not is_graph else None,
+            feature_map=self.feature_map,
             is_embedding=is_graph,
         )

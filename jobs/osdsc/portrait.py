@@ -1,14 +1,19 @@
 """A small digest of one clustering, made from a bounded sample of its rows, for the report to draw."""
 
+from __future__ import annotations
+
 import base64
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from osdsc.scores import Contingency, contingency, silhouette_values
+
+if TYPE_CHECKING:
+    from osdsc.features import FeatureMap
 
 SAMPLE_ROWS = 1500
 DESCRIBED_CLUSTERS = 40
@@ -88,7 +93,7 @@ def portray(
     ids: Any = None,
     truth: np.ndarray | None = None,
     feature_names: Sequence[str] | None = None,
-    transform: Callable[[Matrix], Matrix] | None = None,
+    feature_map: FeatureMap | None = None,
     is_embedding: bool = False,
 ) -> Portrait:
     """The portrait of a clustering held in memory: `portray_sample`, given every row instead of a sample."""
@@ -101,7 +106,7 @@ def portray(
         truth=None if truth is None else truth[rows],
         table=None if truth is None else contingency(labels, truth),
         feature_names=feature_names,
-        transform=transform,
+        feature_map=feature_map,
         is_embedding=is_embedding,
     )
 
@@ -115,7 +120,7 @@ def portray_sample(
     truth: np.ndarray | None = None,
     table: Contingency | None = None,
     feature_names: Sequence[str] | None = None,
-    transform: Callable[[Matrix], Matrix] | None = None,
+    feature_map: FeatureMap | None = None,
     is_embedding: bool = False,
 ) -> Portrait:
     """The portrait of a clustering, from about `sample_quotas(sizes)` random rows of each cluster.
@@ -123,12 +128,12 @@ def portray_sample(
     labels, ids, truth: one per sampled row, with no label of -1. Ids and classes are shown as text.
     points: the sampled rows as they were read. For graph input, their embedding with `is_embedding`, or None.
     sizes, table: counted over every row.
-    transform: from `points` to the space that was clustered, such as `FeatureMap.apply`.
+    feature_map: from `points` to the space that was clustered.
     """
     whole = Portrait(sizes=np.asarray(sizes).tolist(), overlaps=[] if table is None else _overlaps(table))
     if points is None or not len(labels) or not points.shape[1]:
         return whole
-    space = _centered(transform(points) if transform else points)
+    space = _centered(_clustered_space(points, feature_map, is_embedding))
     described = np.unique(labels[labels < DESCRIBED_CLUSTERS]).tolist()
     silhouettes = None if is_embedding or np.ptp(labels) == 0 else silhouette_values(points, labels)
     names = [str(name) for name in ids]
@@ -181,6 +186,18 @@ def _used_columns(points: Matrix) -> tuple[Matrix, np.ndarray]:
         return points.astype(np.float64), np.arange(points.shape[1])
     columns = np.union1d(points.indices, [0])
     return points[:, columns].astype(np.float64), columns
+
+
+def _clustered_space(points: Matrix, feature_map: FeatureMap | None, is_embedding: bool) -> Matrix:
+    if is_embedding:  # A row's length there reflects its degree; its direction tells its cluster.
+        return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), np.finfo(np.float32).tiny)
+    if feature_map is None:
+        return points
+    if _is_sparse(points) and feature_map.center is None:
+        from osdsc.sparse import map_rows
+
+        return map_rows(feature_map, points)[1]
+    return feature_map.apply(points.toarray() if _is_sparse(points) else points)
 
 
 def _centered(points: Matrix) -> Matrix:
@@ -250,4 +267,7 @@ def _sketch(space: Matrix) -> np.ndarray:
             directions = np.linalg.qr(space.T @ basis).Q
             sketch = space @ directions
             basis = np.linalg.qr(sketch).Q
+        if _is_sparse(space):  # Rows made of rare words project short, and would crowd together at the origin.
+            lengths = np.sqrt(_squared(space) @ np.ones(space.shape[1]))
+            sketch *= (lengths / np.maximum(np.linalg.norm(sketch, axis=1), 1e-100))[:, None]
     return sketch / (np.abs(sketch).max() or 1)

@@ -112,7 +112,8 @@ def _range(settings: Sequence[Setting], measure: Measure) -> str:
 def _savings(settings: Sequence[Setting]) -> list[str]:
     sentences = []
     for measure, word in (TIME, "Fastest"), (COST, "Cheapest"):
-        if spreads := measured(settings, measure):
+        spreads = measured(settings, measure)
+        if len({spread.mean for spread in spreads.values()}) > 1:
             least, spread = min(spreads.items(), key=lambda pair: pair[1].mean)
             sentences.append(f"{word} is {least.label}, at {measure.show(spread.mean)}.")
     return sentences

@@ -12,7 +12,7 @@ from osdsc_cli.report.charts import Bar, Plot
 from osdsc_cli.report.markup import Content, Html, figure, folded, section, table, tag
 
 _LISTED = 16  # clusters beside the map
-_MATRIX_SIDE = 26
+_MATRIX_SIDE = 24
 
 
 def overview(result: TrialResult) -> Html:
@@ -31,7 +31,7 @@ def details(result: TrialResult) -> Content:
     return [
         _profiles(portrait) if portrait.profiles else None,
         section("How the rows split", confusion if is_wide else None, tag("div.figures.roomy", evidence))
-        if evidence
+        if evidence or confusion
         else None,
         section("Features", tag("div.figures", scatter.violins(portrait)), scatter.pairs(portrait), intro=violin_note)
         if portrait.features
@@ -56,7 +56,9 @@ def _sizes(portrait: Portrait) -> Html:
     grid = tag("div.bars.twin" if silhouettes else "div.bars", head, map(row, range(len(sizes))))
     notes = [f"The {_LISTED} largest of {len(portrait.sizes):,}."] if len(portrait.sizes) > _LISTED else []
     if silhouettes:
-        notes.append("A silhouette near 1 stands well apart. Near 0, a cluster touches another, or is not round.")
+        notes.append(
+            "Silhouettes are of the sample. One near 1 stands well apart. Near 0, a cluster touches another, or is not round."
+        )
     return figure("Clusters", grid, note=" ".join(notes))
 
 
@@ -89,9 +91,7 @@ def _card(portrait: Portrait, profile: Profile) -> Html:
 
 def _trait(trait: Trait) -> Content:
     arrow = tag("i.higher", "▲") if trait.effect > 0 else tag("i.lower", "▼")
-    # The sums behind a mean of exactly zero leave a trace of rounding.
-    floor = 1e-9 * abs(trait.inside - trait.outside)
-    inside, outside = (wording.number(mean * (abs(mean) > floor)) for mean in (trait.inside, trait.outside))
+    inside, outside = wording.contrasted(trait.inside, trait.outside)
     tip = f"{trait.feature}: {trait.effect:+.1f} standard deviations"
     return [tag("span", arrow, trait.feature, title=tip), tag("b", inside), tag("small", f"vs {outside}")]
 
@@ -108,7 +108,7 @@ def _confusion(portrait: Portrait) -> Html:
     grid = np.array([[counts.get((cluster, name), 0) for name in names] for cluster in clusters], np.int64)
     sizes = np.array(portrait.sizes[: len(clusters)])
     if (rest := sizes - grid.sum(axis=1)).any():
-        names, grid = [*names, "other or unknown"], np.column_stack([grid, rest])
+        names, grid = [*names, "rest"], np.column_stack([grid, rest])
 
     def cell(rows: int, size: int) -> Html:
         shade = f"--share:{(rows / size) ** 0.6:.0%}"
@@ -118,9 +118,11 @@ def _confusion(portrait: Portrait) -> Html:
         [charts.swatch(charts.color(cluster), str(cluster)), *(cell(rows, sizes[cluster]) for rows in grid[cluster])]
         for cluster in clusters
     )
-    upright = max(map(len, names)) <= 3 or sum(map(len, names)) <= 32
+    upright = max(map(len, names)) <= 4 or sum(map(len, names)) <= 32
     head = ["Cluster", *(tag("span.class" if upright else "span.class.up", name, title=name) for name in names)]
     note = "A row for each cluster and a column for each class. Shading is the share of the cluster."
+    if rest.any():
+        note += " The rest are of other classes, or of none that is known."
     if len(clusters) < len(portrait.sizes):
         note += f" The {len(clusters)} largest clusters are shown."
     return figure("Clusters against known classes", tag("div.matrix", table(head, body)), note=note)

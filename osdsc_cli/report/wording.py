@@ -1,6 +1,7 @@
 """Numbers and settings, as people read them."""
 
 import json
+import math
 from collections.abc import Mapping
 
 
@@ -9,6 +10,14 @@ def number(value: float) -> str:
     if 999.5 <= abs(value) < 1e12:
         return f"{value:,.0f}"
     return f"{value + 0.0:.3g}"
+
+
+def contrasted(first: float, second: float) -> tuple[str, str]:
+    """Two numbers to the same decimal place, which shows two digits of their difference."""
+    places = max(0, 1 - math.floor(math.log10(abs(first - second) or 1)))
+    if places > 8 or max(abs(first), abs(second)) >= 1e12:
+        return number(first), number(second)
+    return f"{first:z,.{places}f}", f"{second:z,.{places}f}"
 
 
 def compact(value: float) -> str:

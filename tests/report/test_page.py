@@ -26,7 +26,12 @@ def test_one_trial_leads_with_its_clusters(read):
     points, labels = blobs(3, 40, 4)
     text = read([clustered(points, labels, np.array(["ash", "elm", "oak"])[labels])])
     assert text.startswith("3 clusters in 120 rows They match the known classes on 100% of rows.")
-    for part in "t-SNE of all 120 rows", "Cluster ash elm oak 0 40 1 40 2 40", "Features in pairs", "Eigenvalues":
+    for part in (
+        "t-SNE of all 120 clustered rows",
+        "Cluster ash elm oak 0 40 1 40 2 40",
+        "Features in pairs",
+        "Eigenvalues",
+    ):
         assert part in text
     assert "doubt" not in text
 

@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 from sklearn.metrics import confusion_matrix, silhouette_samples
 
+from osdsc.pipeline import cluster_points
 from osdsc.portrait import SAMPLE_ROWS, portray, sample_rows
+from osdsc.settings import Clustering
+from osdsc.stopwatch import Stopwatch
 from osdsc_cli.report.tsne import tsne
 from tests.report.samples import blobs
 
@@ -36,6 +40,17 @@ def test_profiles_match_a_direct_calculation(form):
         assert (trait.inside, trait.outside) == pytest.approx((own[:, column].mean(), others[:, column].mean()))
         assert profile.silhouette == pytest.approx(silhouettes[inside].mean(), abs=1e-4)
         assert profile.typical[0] == str(1000 + np.linalg.norm(points - own.mean(0), axis=1).argmin())
+
+
+@pytest.mark.parametrize("empty_columns", [0, 2000])
+def test_sparse_rows_are_sketched_in_the_space_that_was_clustered(empty_columns):
+    points, _ = blobs(3, 40, 10)
+    expected = pdist(points / np.linalg.norm(points, axis=1, keepdims=True))
+    lengths = np.random.default_rng(0).uniform(1, 1000, (120, 1))
+    points = sparse.csr_array(np.pad(points * lengths, ((0, 0), (0, empty_columns))))
+    fit = cluster_points(points, Clustering(n_clusters=3, metric="cosine"), Stopwatch())
+    sketch = portray(fit.labels, points, feature_map=fit.feature_map).sketch_points()
+    assert pdist(sketch) / pdist(sketch).max() == pytest.approx(expected / expected.max(), abs=1e-4)
 
 
 def test_overlaps_count_every_row_not_only_the_sample():

@@ -253,5 +253,5 @@ class LabeledPieces:
             truth=sample.truth,
             table=self.digest.contingency,
             feature_names=self.source.feature_names,
-            transform=self.fit.feature_map.apply,
+            feature_map=self.fit.feature_map,
         )

@@ -64,8 +64,12 @@ def _runners_up(result: TrialResult) -> str:
         return ""
     chosen = len(result.sizes)
     others = sorted(evidence.keys() - {chosen}, key=lambda k: (-evidence[k], k))[:_RUNNERS_UP]
-    text = f"chose {chosen}" + (f" ({evidence[chosen]:.0%})" if chosen in evidence else "")
-    return text + ("; runners-up " + ", ".join(f"{k} ({evidence[k]:.0%})" for k in others) if others else "")
+    text = f"chose {chosen}" + (f" ({_share(evidence[chosen])})" if chosen in evidence else "")
+    return text + ("; runners-up " + ", ".join(f"{k} ({_share(evidence[k])})" for k in others) if others else "")
+
+
+def _share(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
 def _score(scores: Scores, name: str) -> str:

@@ -195,7 +195,7 @@ def _plain(node: Node, annotation: Any, path: tuple[str, ...]) -> Any:
         return text
     if any(text.lower() in get_args(kind) for kind in kinds if get_origin(kind) is Literal):
         return text.lower()
-    if not text and (section_of(annotation) or dict in map(get_origin, kinds)):
+    if not text and (section_of(annotation) or any(get_origin(kind) is dict for kind in kinds)):
         return {}
     if text in ("", "~", "null", "Null", "NULL"):
         return None
@@ -219,13 +219,15 @@ def _explain(error: ValidationError, tree: Node) -> str:
     # A union fails once for each member, at a location that ends in the member's name.
     first, *others = error.errors()
     node = node_at(tree, first["loc"])
-    is_scalar = isinstance(node.value, str)
     path = first["loc"]
     if first["type"] == "missing":
         return f"{node.where}: {'.'.join(map(str, path))} is required"
     while path and node_at(tree, path[:-1]) is node:
         path = path[:-1]
-    problems = [first, *(other for other in others if node_at(tree, other["loc"]) is node and is_scalar)]
+    problems = [
+        first,
+        *(other for other in others if node_at(tree, other["loc"]) is node and isinstance(node.value, str)),
+    ]
     if first["type"] == "value_error":
         message = str(first.get("ctx", {})["error"])
     elif first["type"] == "model_type":
@@ -234,5 +236,5 @@ def _explain(error: ValidationError, tree: Node) -> str:
         wanted = (problem["msg"].removeprefix("Input should be ").partition(", unable")[0] for problem in problems)
         message = " or ".join(dict.fromkeys(wanted))
         message = f"should be {message}" if first["msg"].startswith("Input should be ") else message
-        message += f", not {node.value[:80]!r}" if is_scalar else ""
+        message += f", not {node.value[:80]!r}" if isinstance(node.value, str) else ""
     return ": ".join(filter(None, (node.where, ".".join(map(str, path)), message)))

@@ -112,7 +112,9 @@ class LabeledTable:
         if fit and output.embedding:
             from osdsc.model import save_embedding
 
-            save_embedding(output.embedding, fit.embedding(), fit.eigenvalues, table.usable)
+            if (embedding := fit.embedding()) is None:
+                raise InputError("there is no embedding to save: these rows were clustered without eigenvectors")
+            save_embedding(output.embedding, embedding, fit.eigenvalues, table.usable)
         if output.labels:
             write_labels(output.labels, self.labels, table)
 

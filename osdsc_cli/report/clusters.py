@@ -56,9 +56,7 @@ def _sizes(portrait: Portrait) -> Html:
     grid = tag("div.bars.twin" if silhouettes else "div.bars", head, map(row, range(len(sizes))))
     notes = [f"The {_LISTED} largest of {len(portrait.sizes):,}."] if len(portrait.sizes) > _LISTED else []
     if silhouettes:
-        notes.append(
-            "Silhouettes are of the sample. One near 1 stands well apart. Near 0, a cluster touches another, or is not round."
-        )
+        notes.append("A silhouette near 1 stands well apart. Near 0, a cluster touches another, or is not round.")
     return figure("Clusters", grid, note=" ".join(notes))
 
 

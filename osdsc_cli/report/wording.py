@@ -21,9 +21,9 @@ def contrasted(first: float, second: float) -> tuple[str, str]:
 
 
 def compact(value: float) -> str:
-    """For an axis, where room is short: 1.5k, 2M."""
+    """For an axis, where room is short: 150k, 2M."""
     for size, suffix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
-        if max(size, 1e4) <= abs(value) < 1000 * size:
+        if max(size, 1e5) <= abs(value) < 1000 * size:
             return f"{value / size:.4g}{suffix}"
     return f"{value + 0.0:,.6g}"
 

@@ -17,7 +17,7 @@ from osdsc.partition.valleys import Valleys
 _ARBITRARY_COST = 6.5
 _HALF_REAL = 0.84  # The valley level at which a boundary pays half of that cost.
 _SHARPNESS = 9.0
-_SLOPE = 0.2  # Orders the boundaries that are all real, or all arbitrary.
+_SLOPE = 0.5  # Orders the boundaries that are all real, or all arbitrary.
 _LUCK = 0.2  # A boundary of few edges can look deep by chance.
 _LEAK = 1.2
 _FEW_ROWS = 5.0
@@ -51,7 +51,7 @@ class Rule:
     def level(self, measured: float, link: float, one: Group, other: Group) -> float:
         """A valley level, raised by what chance could have taken off it, and by what leaks to other groups."""
         leak = max((one.cut - link) / one.volume, (other.cut - link) / other.volume, 0) / self.pace
-        fewness = min(_FEW_ROWS, self._fair_size / 50) / min(one.size, other.size)
+        fewness = min(_FEW_ROWS, self._fair_size / 50) / min(self._rows(one), self._rows(other)) * min(measured / 0.2, 1) ** 2
         return math.hypot(measured, _LEAK * leak, fewness) * (1 + _LUCK / math.sqrt(link / self._row_volume + 0.5))
 
     def worth(self, level: float, link: float, one: Group, other: Group) -> float:
@@ -78,6 +78,11 @@ class Rule:
                     total, arbitrary = total + value, arbitrary + _arbitrary(level)
                     trees[trees == trees[a]] = trees[b]
         return Verdict(labels, total, arbitrary / max(len(groups) - 1, 1))
+
+    def _rows(self, group: Group) -> float:
+        """How many rows speak for a group. A speck of near-duplicates has little volume, and counts as that few."""
+        as_speck = group.size * (group.size / self._fair_size / _SPECK) ** 2
+        return min(group.size, max(group.volume / self._row_volume, as_speck))
 
     def _size_value(self, size: float) -> float:
         return _BALANCE * math.log(size / self._fair_size + _SPECK) - _TOO_SMALL_COST * (size < self._min_size)

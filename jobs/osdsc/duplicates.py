@@ -19,7 +19,7 @@ class Distinct(NamedTuple):
 
 def collapse(points: NDArray[np.float32]) -> Distinct:
     n, dims = points.shape
-    multipliers = np.random.default_rng(0).integers(2**63, size=dims) | 1
+    multipliers = np.random.default_rng(0).integers(2**63, size=(dims,)) | 1
     hashes = np.empty(n, np.int64)
     in_blocks(lambda start, stop: _hash_rows(points[start:stop], multipliers, hashes[start:stop]), n, 2**15)
     firsts, inverse = np.empty(n, np.int32), np.empty(n, np.int32)

@@ -3,9 +3,7 @@
 Each function does one stage and hands on to the next, so a caller enters wherever its input fits.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,28 +15,19 @@ from osdsc.features import fit_feature_map, sample_rows
 from osdsc.fit import Fit, number_by_size
 from osdsc.graph import Graph
 from osdsc.graph.affinity import build_graph, from_matrix
-from osdsc.graph.coarsen import Hierarchy, coarsen, contract, subgraph
+from osdsc.graph.coarsen import subgraph
 from osdsc.graph.components import Locate, find_components, join_components
 from osdsc.grouping import inverse
+from osdsc.labelling import embed_and_label
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
-from osdsc.partition.count import rank_counts, vectors_to_count
-from osdsc.partition.polish import carry_down
-from osdsc.partition.search import search_cuts, vectors_wanted
+from osdsc.partition import second_opinions
+from osdsc.partition.second_opinions import FEW_NEIGHBORS
 from osdsc.settings import Clustering
-from osdsc.spectrum.solve import embed, solve
 from osdsc.stopwatch import Stopwatch
 from osdsc.threads import thread_pool
 
-_SOLVED_NODES = (1000, 4000)
-_NODES_PER_CLUSTER = (16, 200)
-_ISLANDS_PER_CLUSTER = 4
-_SMALL_CLUSTER = 200
-_FEW_NEIGHBORS = 5
-_CLEARER = 0.6
-_MOSTLY_ARBITRARY = 0.7
 _LOW_RECALL = 0.5
-_HIGH_RESIDUAL = 0.1
 
 
 def cluster_points(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
@@ -113,24 +102,15 @@ def cluster_neighbors(
 ) -> Fit:
     """Cluster distinct points from their full neighbour lists; point i stands for `counts[i]` rows."""
 
-    def cluster(lists: Neighbors) -> Fit:
+    def cluster(length: int | None) -> tuple[Graph, Fit]:
         with watch.stage("affinity"):
-            graph = build_graph(lists, counts, settings)
-        return cluster_graph(graph, locate, settings, watch)
+            graph = build_graph(Neighbors(neighbors.ids[:, :length], neighbors.distances[:, :length]), counts, settings)
+        return graph, cluster_graph(graph, locate, settings, watch)
 
-    fit = cluster(neighbors)
-    small = len(counts) <= _SMALL_CLUSTER * (fit.labels.max() + 1) and len(counts) <= _SOLVED_NODES[1]
-    if (
-        small
-        and (fit.arbitrary or 0) > _CLEARER
-        and neighbors.ids.shape[1] > _FEW_NEIGHBORS
-        and settings.kernel == "local"
-    ):
-        # In small, thin clusters, the farther neighbours reach across every valley.
-        sparser = cluster(Neighbors(*(part[:, :_FEW_NEIGHBORS] for part in neighbors)))
-        if (sparser.arbitrary or 0) + _CLEARER < (fit.arbitrary or 0):
-            note = f"Used only the {_FEW_NEIGHBORS} nearest neighbours, which show boundaries that more would blur."
-            return replace(sparser, notes=[note, *sparser.notes])
+    graph, fit = cluster(None)
+    if locate and second_opinions.wanted(fit, graph, settings):
+        with watch.stage("labels"):
+            return second_opinions.reconsider(fit, graph, locate, lambda: cluster(FEW_NEIGHBORS)[1], settings)
     return fit
 
 
@@ -145,72 +125,11 @@ def cluster_graph(graph: Graph, locate: Locate | None, settings: Clustering, wat
         linked = graph.volumes > 0
         check_cluster_count(settings, int(linked.sum()), "nodes that have an edge")
     if linked.all():
-        fit = _cluster_linked(graph, components if locate else None, settings, rng, watch)
+        fit = embed_and_label(graph, components if locate else None, settings, rng, watch)
     else:
-        fit = _cluster_linked(subgraph(graph, linked), None, settings, rng, watch).widen(linked, "nodes with no edge")
+        fit = embed_and_label(subgraph(graph, linked), None, settings, rng, watch).widen(linked, "nodes with no edge")
         n_components -= int(np.count_nonzero(~linked))
     if n_components > fit.labels.max() + 1:
         how = "joined by distance" if locate else "grouped by size alone, since no edge says which belong together"
         fit = replace(fit, notes=[*fit.notes, f"The graph has {n_components:,} components; they were {how}."])
     return replace(fit, n_components=n_components)
-
-
-def _cluster_linked(
-    graph: Graph, components: NDArray[np.int32] | None, settings: Clustering, rng: np.random.Generator, watch: Stopwatch
-) -> Fit:
-    most = min(settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters, graph.n_nodes)
-    searching, choosing = settings.assign_labels == "cut", settings.n_clusters == "auto"
-    with watch.stage("eigenvectors"):
-        hierarchy = Hierarchy([graph], [])
-        if searching and settings.solver in ("multilevel", "none"):
-            hierarchy = _shrink(graph, components, most, rng)
-        count = vectors_to_count(most) if choosing else vectors_wanted(most) if searching else most
-        spectrum = solve(hierarchy.graphs[-1], count, settings, rng)
-    with watch.stage("labels"):
-        evidence = rank_counts(hierarchy.graphs[-1], spectrum, settings, rng) if choosing else []
-        k, arbitrary = evidence[0][0] if choosing else most, None
-        if searching or spectrum is None:
-            labels, _, arbitrary = search_cuts(hierarchy.graphs[-1], spectrum, k, settings.min_cluster_size, rng)
-            labels = _carry_down(hierarchy, labels, settings.min_cluster_size)
-        else:
-            labels = _labeler(settings)(embed(hierarchy, spectrum, k, settings), k, settings.seed)
-        fit = Fit(number_by_size(labels, graph.sizes), arbitrary=arbitrary, k_evidence=evidence)
-    if spectrum is not None:
-        embedding = partial(embed, hierarchy, spectrum, k, settings)
-        fit = replace(fit, eigenvalues=spectrum.values, residual=spectrum.residual, embedding=embedding)
-    return replace(fit, doubts=_doubts(fit, settings))
-
-
-def _carry_down(hierarchy: Hierarchy, labels: NDArray[np.int32], min_size: int) -> NDArray[np.int32]:
-    polished = carry_down(hierarchy, labels)
-    if min_size == 1 or np.bincount(polished, hierarchy.graphs[0].sizes).min() >= min_size:
-        return polished
-    if np.bincount(labels, hierarchy.graphs[-1].sizes).min() >= min_size:
-        return labels[hierarchy.ancestors()]
-    raise InputError(f"found no {labels.max() + 1} clusters of min_cluster_size {min_size:,}; lower either number")
-
-
-def _doubts(fit: Fit, settings: Clustering) -> list[str]:
-    doubts = []
-    if (fit.arbitrary or 0) > _MOSTLY_ARBITRARY:
-        doubts.append("The clusters overlap, or there are none: most boundaries between them lie in no clear valley.")
-    if (fit.residual or 0) > _HIGH_RESIDUAL:
-        doubts.append(f"The eigenvectors are rough (residual {fit.residual:.2g}), so labels may vary with the seed.")
-    if fit.k_evidence and fit.k_evidence[0][0] == settings.max_clusters:
-        doubts.append(f"k = {settings.max_clusters} is the most that was considered: raise max_clusters to try more.")
-    return doubts
-
-
-def _shrink(graph: Graph, components: NDArray[np.int32] | None, k: int, rng: np.random.Generator) -> Hierarchy:
-    """Coarsen to a size at which a wide search is cheap. Islands that are all far smaller than a cluster become nodes."""
-    most_nodes = max(int(np.clip(_NODES_PER_CLUSTER[1] * k, *_SOLVED_NODES)), _NODES_PER_CLUSTER[0] * k)
-    if components is None or np.bincount(components, graph.sizes).max() * k * _ISLANDS_PER_CLUSTER > graph.sizes.sum():
-        return coarsen(graph, most_nodes, rng, fewest_nodes=2 * k)
-    graphs, parents = coarsen(contract(graph, components), most_nodes, rng, fewest_nodes=2 * k)
-    return Hierarchy([graph, *graphs], [components, *parents])
-
-
-def _labeler(settings: Clustering) -> Callable[[NDArray[np.float32], int, int], NDArray[np.int32]]:
-    from osdsc.alternatives import labelers
-
-    return labelers.qr_labels if settings.assign_labels == "qr" else labelers.kmeans_labels

@@ -42,7 +42,9 @@ class Clustering(Section):
         default="auto", description="Principal components to keep; auto cuts wide data at its noise floor."
     )
 
-    n_neighbors: PositiveInt = Field(default=15, description="Neighbours of each row in the graph.")
+    n_neighbors: PositiveInt | Auto = Field(
+        default="auto", description="Neighbours of each row in the graph; auto is 15, or 10 above 200,000 rows."
+    )
     search: Literal["auto", "exact", "kdtree", "cells", "annoy", "hnsw", "lsh"] = Field(
         default="auto", description="Neighbour search; auto is exact for few rows and cells for many."
     )
@@ -75,6 +77,11 @@ class Clustering(Section):
     coarsen: Literal["auto", "driver", "spark"] = Field(
         default="auto", description="Where a Spark run shrinks the graph; auto uses the driver while it fits."
     )
+
+    def neighbor_count(self, n_rows: int) -> int:
+        """The length of each list among this many rows. More rows average out the noise of shorter lists."""
+        usual = 15 if n_rows <= 200_000 else 10
+        return min(usual if self.n_neighbors == "auto" else self.n_neighbors, n_rows - 1)
 
     @model_validator(mode="before")
     @classmethod

@@ -16,16 +16,21 @@ class Stopwatch:
         self.seconds: dict[Stage, float] = {}
         self.compile_seconds = 0.0
         self._on_stage = on_stage
+        self._running = False
 
     @contextmanager
     def stage(self, name: Stage) -> Iterator[None]:
+        """Time a stage. One that starts inside it is part of it."""
         from osdsc.compiled import compile_seconds
 
+        if self._running:
+            yield
+            return
         self._on_stage(name)
-        started, compiled_before = time.perf_counter(), compile_seconds()
+        self._running, started, compiled_before = True, time.perf_counter(), compile_seconds()
         try:
             yield
         finally:
-            compiling = compile_seconds() - compiled_before
+            self._running, compiling = False, compile_seconds() - compiled_before
             self.compile_seconds += compiling
-            self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started - compiling
+            self.seconds[name] = self.seconds.get(name, 0.0) + max(time.perf_counter() - started - compiling, 0)

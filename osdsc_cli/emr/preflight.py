@@ -81,10 +81,10 @@ class Preflight:
             return None
         settings, n_rows, on_driver = trial.clustering, source.estimated_rows, _stays_on_driver(trial, source)
         n_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
-        workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.n_neighbors)
+        workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows))
         needs_one_node = on_driver or settings.coarsen == "driver" or trial.output.embedding
         if needs_one_node and sizing.estimate(workload, primary, 1).coarsens_on_spark:
-            gib = sizing.solve_bytes(n_rows, settings.n_neighbors) / 2**30
+            gib = sizing.solve_bytes(n_rows, settings.neighbor_count(n_rows)) / 2**30
             self._problems[f"the graph needs about {gib:,.0f} GiB on one node: use a larger emr.primary_type"] = None
         if on_driver:
             return None

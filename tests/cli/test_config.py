@@ -29,7 +29,7 @@ def test_listed_trials_do_not_leak_into_each_other(config):
     text = IRIS + "trials:\n- {clustering.preset: thesis}\n- {clustering: {n_neighbors: 7}}\n- {}\n"
     first, second, third = load_experiment(config(text)).trials
     assert (first.trial.clustering.search, second.trial.clustering.search) == ("annoy", "auto")
-    assert third.swept == {"clustering.preset": None, "clustering.n_neighbors": 15}
+    assert third.swept == {"clustering.preset": None, "clustering.n_neighbors": "auto"}
 
 
 def test_a_swept_section_is_replaced_whole(config):

@@ -36,7 +36,7 @@ def test_a_run_records_its_trial_in_a_new_folder(osdsc, blobs, config, read_csv)
     assert 0 < float(row["neighbors_seconds"]) < float(row["seconds"]) < float(row["total_seconds"])
     assert 0 < float(row["mb_seconds"]) <= float(row["peak_mb"]) * float(row["seconds"])
     result = json.loads((folder / "trials/0001/result.json").read_text())
-    assert result["trial"]["clustering"]["n_neighbors"] == 15
+    assert result["trial"]["clustering"]["n_neighbors"] == "auto"
     assert result["versions"]["numpy"] == np.__version__ and result["hardware"]["cores"] >= 1
 
     (folder / "report.html").unlink()

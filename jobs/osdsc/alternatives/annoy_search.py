@@ -32,7 +32,7 @@ def load_index(path: str, dims: int) -> AnnoyIndex:
 
 def query(index: AnnoyIndex, rows: range, settings: Clustering) -> Neighbors:
     """The nearest other rows of each of these indexed rows. Every list is full."""
-    k = min(settings.n_neighbors, index.get_n_items() - 1)
+    k = settings.neighbor_count(index.get_n_items())
     usual = _NODES_PER_NEIGHBOR_AND_TREE * (k + 1) * settings.trees
     ids, distances = np.empty((len(rows), k + 1), np.int32), np.empty((len(rows), k + 1), np.float32)
     for place, row in enumerate(rows):

@@ -22,7 +22,7 @@ _BUCKET_ROWS = 512
 
 def find_neighbors(points: np.ndarray, settings: Clustering) -> Neighbors:
     """Each float32 point's nearest others, by the search that the settings name. A short list ends in -1."""
-    return _SEARCHES[settings.search](points, min(settings.n_neighbors, len(points) - 1), settings)
+    return _SEARCHES[settings.search](points, settings.neighbor_count(len(points)), settings)
 
 
 def _in_query_blocks(search: Callable[[int, int], Neighbors], count: int) -> Neighbors:

@@ -23,7 +23,7 @@ _BLOCK_QUERIES = 512
 
 def find_neighbors(points: sparse.csr_array, settings: Clustering) -> tuple[Neighbors, float]:
     """Each row's nearest others, in full lists, and the recall."""
-    index, k = SparseIndex(points), min(settings.n_neighbors, points.shape[0] - 1)
+    index, k = SparseIndex(points), settings.neighbor_count(points.shape[0])
     depth, recall = (None, 1.0) if settings.search == "exact" else index.choose_depth(k, settings.seed)
     return index.search(index.points, k + 1, depth).without(np.arange(points.shape[0])), recall
 

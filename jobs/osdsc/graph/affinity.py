@@ -49,6 +49,7 @@ def edge_weights(
 ) -> NDArray[np.float32]:
     """The kernel, elementwise, from squared distances. It is the same from either end."""
     sigma = settings.sigma or typical.reach
+    weights: NDArray[Any]
     with np.errstate(over="ignore"):
         match settings.kernel:
             case "local":
@@ -145,7 +146,7 @@ def _with_volumes(graph: Graph) -> Graph:
 
 
 def from_matrix(affinity: Any) -> Graph:
-    """A user's square matrix, dense or sparse. Each pair takes the larger of its two weights; the diagonal is unused."""
+    """A user's square matrix, dense or sparse. Each pair takes the larger of its weights; the diagonal is unused."""
     from scipy import sparse
 
     if len(affinity.shape) != 2 or affinity.shape[0] != affinity.shape[1]:

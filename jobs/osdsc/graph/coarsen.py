@@ -99,8 +99,8 @@ def contract(graph: Graph, groups: NDArray[np.int32], count: int | None = None) 
         np.concatenate([[0], np.cumsum(lengths)]),
         np.concatenate(indices),
         np.concatenate(weights),
-        np.bincount(groups, graph.volumes, n_groups),
-        np.bincount(groups, graph.sizes, n_groups),
+        np.bincount(groups, graph.volumes, n_groups).astype(np.float64),
+        np.bincount(groups, graph.sizes, n_groups).astype(np.float64),
     )
 
 

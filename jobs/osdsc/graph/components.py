@@ -74,7 +74,7 @@ def _sample_nodes(components: NDArray[np.int32], rng: np.random.Generator) -> ND
 
 def _spanning_links(
     points: NDArray[np.float32], components: NDArray[np.int32]
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32], float]:
+) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32], float]:
     """Boruvka's method. Returns both ends and the squared length of each link, and the points' squared spacing."""
     order, (ids, distances), _ = find_neighbors(points, Clustering(n_neighbors=_LINKS))
     spacing = float(np.median(distances[:, 0]))
@@ -116,7 +116,7 @@ def _unite(indptr: Longs, indices: Ints, roots: OutInts) -> None:
     for node in range(len(roots)):
         own = node
         for edge in range(indptr[node], indptr[node + 1]):
-            other = np.int64(indices[np.uint64(edge)])
+            other = int(indices[np.uint64(edge)])
             if other < node and roots[np.uint64(other)] != own:
                 while roots[other] != other:
                     roots[other] = roots[roots[other]]

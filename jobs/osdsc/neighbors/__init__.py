@@ -15,4 +15,4 @@ class Neighbors(NamedTuple):
     def without(self, rows: NDArray[np.integer]) -> "Neighbors":
         """Shorten each list by one: by its query's own row, wherever ties have put that, or else by its last."""
         others = np.argsort(self.ids == rows[:, None], axis=1, kind="stable")[:, :-1]
-        return Neighbors(*(np.take_along_axis(part, others, axis=1) for part in self))
+        return Neighbors(np.take_along_axis(self.ids, others, 1), np.take_along_axis(self.distances, others, 1))

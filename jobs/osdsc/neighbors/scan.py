@@ -159,7 +159,7 @@ def _ceiling(scores: OutFloats, start: int, count: int, k: int) -> np.float32:
     ceiling = 0x7F800000  # Infinity. Integers compare without a branch.
     for lane in range(spare, spare + LANES):
         enough = simd.count_bits(simd.not_above(minima, simd.broadcast(scores, lane))) >= k
-        ceiling = min(ceiling, np.float32(scores[lane]).view(np.int32) + (not enough) * 2**32)
+        ceiling = min(ceiling, int(np.float32(scores[lane]).view(np.int32)) + (not enough) * 2**32)
     return np.int32(max(ceiling, 0)).view(np.float32)
 
 

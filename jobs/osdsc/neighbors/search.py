@@ -66,7 +66,7 @@ def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: 
 
     With `n_asking`, only that many first points get a list. They take the first positions, and the rest follow.
     """
-    n, k = len(points), min(settings.n_neighbors, len(points) - 1)
+    n, k = len(points), settings.neighbor_count(len(points))
     order, n_asking = np.arange(n, dtype=np.int32), n_asking or n
     if is_exact(n, n_asking, points.shape[1], settings):
         return Found(order, exact.nearest_others(points, k, n_asking), 1.0)

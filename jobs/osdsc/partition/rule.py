@@ -51,7 +51,9 @@ class Rule:
     def level(self, measured: float, link: float, one: Group, other: Group) -> float:
         """A valley level, raised by what chance could have taken off it, and by what leaks to other groups."""
         leak = max((one.cut - link) / one.volume, (other.cut - link) / other.volume, 0) / self.pace
-        fewness = min(_FEW_ROWS, self._fair_size / 50) / min(self._rows(one), self._rows(other)) * min(measured / 0.2, 1) ** 2
+        fewness = (
+            min(_FEW_ROWS, self._fair_size / 50) / min(self._rows(one), self._rows(other)) * min(measured / 0.2, 1) ** 2
+        )
         return math.hypot(measured, _LEAK * leak, fewness) * (1 + _LUCK / math.sqrt(link / self._row_volume + 0.5))
 
     def worth(self, level: float, link: float, one: Group, other: Group) -> float:

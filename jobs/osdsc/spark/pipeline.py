@@ -72,7 +72,7 @@ def cluster_rows(
         raise InputError(f"the input has {rows.n_rows:,} rows, and the most that can be clustered is {2**31 - 1:,}")
     check_cluster_count(settings, rows.n_rows, "rows")
     memory = driver_memory(rows.tables.context)
-    too_large = settings.coarsen == "auto" and solve_bytes(rows.n_rows, settings.n_neighbors) > memory
+    too_large = settings.coarsen == "auto" and solve_bytes(rows.n_rows, settings.neighbor_count(rows.n_rows)) > memory
     coarsens = (too_large or settings.coarsen == "spark") and not runs_on_mllib(settings)
     if coarsens and embedding:
         raise InputError("a graph that is coarsened on Spark has no embedding of each row: set coarsen: driver")
@@ -135,6 +135,8 @@ def _fit_features(
 
 
 def _search(rows: Rows, feature_map: FeatureMap, sample: Taken, settings: Clustering) -> tuple[RDD[Lists], int]:
+    # Every region must make lists of one length, whatever its own size.
+    settings = settings.model_copy(update={"n_neighbors": max(settings.neighbor_count(rows.n_rows), 1)})
     firsts = collapse(sample.points).firsts
     probed = firsts[:: len(firsts) // _PROBES + 1]
     probes = Probes(sample.numbers[probed], sample.points[probed])
@@ -151,7 +153,7 @@ def _solve_on_driver(
 ) -> Clustered:
     with watch.stage("neighbors"):
         parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
-        joined = join_lists(gather(parts, rows.n_rows * (8 * settings.n_neighbors + 12)), rows.n_rows)
+        joined = join_lists(gather(parts, rows.n_rows * (8 * settings.neighbor_count(rows.n_rows) + 12)), rows.n_rows)
     _check_distinct(settings, len(joined.counts))
     fit = Fit(np.zeros(1, np.int32))
     if len(joined.counts) > 1:

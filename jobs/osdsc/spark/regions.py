@@ -70,7 +70,7 @@ def sample_size(n_rows: int, dims: int) -> int:
 
 def draw_atlas(sample: NDArray[np.float32], n_rows: int, settings: Clustering) -> Atlas:
     """Regions of about equal numbers of rows, from the distinct points of a uniform sample."""
-    fewest = max(_FEWEST_PER_REGION, 4 * settings.n_neighbors)
+    fewest = max(_FEWEST_PER_REGION, 4 * settings.neighbor_count(n_rows))
     n_regions = max(1, min(region_count(n_rows, sample.shape[1]), len(sample) // fewest))
     n_cells = max(1, min(_CELLS_PER_REGION * n_regions, len(sample) // _SAMPLE_PER_CELL))
     # A centre sits unduly close to the rows that it was trained on, so other rows judge the sizes and the halos.

@@ -20,7 +20,8 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numba
 import numpy as np
 from numba import types
-from numba.core.caching import _CacheLocator
+from numba.core.caching import FunctionCache, _CacheLocator
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Arguments = ParamSpec("Arguments")
@@ -93,6 +94,18 @@ class SourceLocator(_CacheLocator):
         self._folder.mkdir(parents=True, exist_ok=True)
 
 
+class _QuickCache(FunctionCache):
+    """Loads machine code without first importing all that numba could compile, which takes 0.4 s."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):  # A cache that cannot be written costs only time.
+            super().save_overload(signature, result)
+
+
 def _compile(function: Callable[..., Any]) -> Any:
     global _compile_seconds
     started = time.perf_counter()
@@ -103,10 +116,9 @@ def _compile(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     others = numba.config.CACHE_LOCATOR_CLASSES
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{SourceLocator.__name__}"
-    dispatcher.enable_caching()
+    dispatcher._cache = _QuickCache(function)
     numba.config.CACHE_LOCATOR_CLASSES = others
-    with contextlib.suppress(OSError):  # A cache that cannot be written costs only time.
-        dispatcher.compile(signature)
+    dispatcher.compile(signature)
     dispatcher.disable_compile()
     _compile_seconds += time.perf_counter() - started
     return dispatcher

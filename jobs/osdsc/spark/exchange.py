@@ -85,4 +85,6 @@ def task_errors() -> Iterator[None]:
         print(text, file=sys.stderr)
         causes = re.findall(r"^(?:: |Caused by: )?([\w.]+(?:Error|Exception): .*)", text, re.MULTILINE)
         in_python = [cause for cause in causes if not cause.startswith(("org.", "java.", "scala."))]
-        raise OsdscError(f"Spark failed: {[*in_python, *causes, text.strip()][0][:600]}") from error
+        places = re.findall(r'File ".*/(osdsc/.+)", line (\d+)', text)
+        place = " (in a task, at {}:{})".format(*places[-1]) if in_python and places else ""
+        raise OsdscError(f"Spark failed: {[*in_python, *causes, text.strip()][0][:600]}{place}") from error

@@ -82,6 +82,13 @@ class Preflight:
         settings, n_rows, on_driver = trial.clustering, source.estimated_rows, _stays_on_driver(trial, source)
         n_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
         workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows))
+        if settings.project != "auto":
+            workload = workload._replace(
+                most_dims=source.n_features if settings.project == "none" else settings.project
+            )
+        heap = emr.driver_memory_gib or int(sizing.cluster_conf(primary, 1)["spark.driver.memory"][:-1]) / 1024
+        if settings.solver == "svd" and (gib := sizing.svd_heap_bytes(n_rows, n_clusters) / 2**30) > heap:
+            self._problems[f"the SVD needs about {gib:,.0f} GiB of heap: raise emr.driver_memory_gib"] = None
         needs_one_node = on_driver or settings.coarsen == "driver" or trial.output.embedding
         if needs_one_node and sizing.estimate(workload, primary, 1).coarsens_on_spark:
             gib = sizing.solve_bytes(n_rows, settings.neighbor_count(n_rows)) / 2**30

@@ -10,13 +10,19 @@ LARGEST_HALO = 3  # times the rows of an average region
 _REGION_BYTES = 48 * MIB
 _REGION_ROWS = (2**13, 2**18)
 _FEWEST_REGIONS = 4
-SOLVE_BYTES_PER_EDGE = 50
-SOLVE_BYTES_PER_COARSE_EDGE = 30
 TASK_BYTES = 1024 * MIB
-START_SECONDS = 20
-READ_SECONDS_PER_VALUE = 2e-8
-SEARCH_SECONDS_PER_ROW = 6e-5
-SOLVE_SECONDS_PER_ROW = 1e-5
+SOLVE_BYTES_PER_EDGE = 90
+SOLVE_BYTES_PER_COARSE_EDGE = 40
+_COARSENING_BYTES = (150, 61)  # shuffled for each row, and for each of its neighbours
+
+_START_SECONDS = 30
+_PASSES = 5  # over the input, at most
+_READ_SECONDS_PER_VALUE = 5e-8  # float32 from S3 at 80 MB/s a task: assumed, not measured
+_SEARCH_SECONDS_PER_VALUE = 5e-7
+_SEARCH_OVERHEAD_VALUES = 16
+_COARSEN_SECONDS_PER_EDGE = 2.3e-6
+_SOLVE_SECONDS_PER_EDGE = 5e-7
+_SOLVE_SECONDS_PER_CLUSTER_PAIR = 6e-5
 
 
 class Workload(NamedTuple):
@@ -24,6 +30,7 @@ class Workload(NamedTuple):
     dims: int
     n_clusters: int = 10
     n_neighbors: int = 10
+    most_dims: int = PROJECTED_DIMS  # that the projection keeps; `dims` under project: none
 
 
 class Node(NamedTuple):
@@ -34,8 +41,8 @@ class Node(NamedTuple):
 
 class Estimate(NamedTuple):
     seconds: float  # of the job, without starting the machines
+    task_seconds: float  # of all tasks together
     shuffle_bytes: int
-    disk_bytes: int  # over all workers
     coarsens_on_spark: bool
     problems: tuple[str, ...]  # why the run would not fit; empty when it does
 
@@ -54,6 +61,11 @@ def coarse_node_count(n_nodes: int, n_clusters: int) -> int:
 def solve_bytes(n_rows: int, n_neighbors: int) -> int:
     """Memory that one process needs to build the graph of this many rows and cut it."""
     return n_rows * n_neighbors * SOLVE_BYTES_PER_EDGE
+
+
+def svd_heap_bytes(n_rows: int, n_clusters: int) -> int:
+    """What MLlib's computeSVD holds in the driver's JVM."""
+    return 8 * n_rows * (4 * n_clusters + 4)
 
 
 def cluster_conf(node: Node, workers: int) -> dict[str, str]:
@@ -80,21 +92,28 @@ def _task_slots(node: Node) -> int:
 
 def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     """Project a run of the default method on `workers` such nodes and a primary node of the same type."""
-    n_rows, dims, _, n_neighbors = workload
-    row_bytes, list_bytes = 4 * min(dims, PROJECTED_DIMS) + 4, 8 * n_neighbors + 4
-    solvable_rows = node.memory_mib * MIB // 2 // solve_bytes(1, n_neighbors)
-    shuffle = n_rows * (1 + LARGEST_HALO) * (row_bytes + list_bytes)
-    disk = shuffle + n_rows * (row_bytes + list_bytes)
-    task_seconds = n_rows * (dims * READ_SECONDS_PER_VALUE + SEARCH_SECONDS_PER_ROW)
-    seconds = START_SECONDS + task_seconds / (workers * _task_slots(node))
-    seconds += min(n_rows, solvable_rows) * SOLVE_SECONDS_PER_ROW
+    n_rows, dims, n_clusters, n_neighbors, most_dims = workload
+    width = min(dims, most_dims)
+    solvable_rows = node.memory_mib * MIB * 3 // 4 // solve_bytes(1, max(n_neighbors, 1))
+    coarsens = n_rows > solvable_rows
+    row_bytes = (1 + LARGEST_HALO) * (4 * width + 8) + 8
+    row_seconds = _PASSES * dims * _READ_SECONDS_PER_VALUE
+    row_seconds += (width + _SEARCH_OVERHEAD_VALUES) * _SEARCH_SECONDS_PER_VALUE
+    if coarsens:
+        row_bytes += _COARSENING_BYTES[0] + _COARSENING_BYTES[1] * n_neighbors
+        row_seconds += n_neighbors * _COARSEN_SECONDS_PER_EDGE
+    busy_slots = min(workers * _task_slots(node), region_count(n_rows, width))
+    seconds = _START_SECONDS + n_rows * row_seconds / busy_slots
+    seconds += min(n_rows, solvable_rows) * n_neighbors * _SOLVE_SECONDS_PER_EDGE
+    seconds += n_clusters**2 * _SOLVE_SECONDS_PER_CLUSTER_PAIR
+    disk = n_rows * row_bytes  # Shuffle files stay until the job ends.
     problems = []
     if disk > workers * _usable_disk(node):
         problems.append(
             f"the run spills about {disk / 2**30:,.0f} GiB, and {workers} workers with {node.disk_gib} GiB of disk "
             f"each hold {workers * _usable_disk(node) / 2**30:,.0f} GiB: add workers or disk"
         )
-    return Estimate(seconds, shuffle, disk, n_rows > solvable_rows, tuple(problems))
+    return Estimate(seconds, n_rows * row_seconds, disk, coarsens, tuple(problems))
 
 
 def _usable_disk(node: Node) -> int:
@@ -104,6 +123,6 @@ def _usable_disk(node: Node) -> int:
 
 def recommend_workers(workload: Workload, node: Node, *, target_seconds: float = 1800) -> int:
     """The fewest workers that hold the run and finish its parallel part in about `target_seconds`."""
-    alone, pair = estimate(workload, node, 1), estimate(workload, node, 2)
-    parallel_seconds = 2 * (alone.seconds - pair.seconds)
-    return max(1, math.ceil(parallel_seconds / target_seconds), math.ceil(alone.disk_bytes / _usable_disk(node)))
+    alone = estimate(workload, node, 1)
+    for_time = alone.task_seconds / _task_slots(node) / target_seconds
+    return max(1, math.ceil(for_time), math.ceil(alone.shuffle_bytes / _usable_disk(node)))

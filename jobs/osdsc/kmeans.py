@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from osdsc.grouping import group_means
 from osdsc.neighbors import exact
 
-_SEEDING_ROWS_PER_CENTER = 40
+_SEEDING_ROWS_PER_CENTER = 10
+_SEEDING_BATCHES = 64
 
 
 def fit_centers(
@@ -42,14 +43,17 @@ def _seed_centers(
 ) -> NDArray[np.float32]:
     """Greedy k-means++: of a few draws for each centre, keep the one that lowers the cost most."""
     rows = rng.permutation(len(points))[: max(count * _SEEDING_ROWS_PER_CENTER, 2000)]
-    sample, weights = points[rows] - points[rows[0]], weights[rows]
+    sample, weights = points[rows] - points[rows[0]], weights[rows].astype(np.float32)
     lengths = np.einsum("ij,ij->i", sample, sample)
     gaps, chosen = np.ones(len(sample), np.float32), np.empty(count, np.int64)
-    for place in range(count):
-        odds = np.cumsum(gaps * weights)
-        draws = np.searchsorted(odds, rng.random(2 + int(np.log(count))) * odds[-1])
-        after = np.maximum(lengths[draws, None] - 2 * sample[draws] @ sample.T + lengths, 0)
-        after = np.minimum(after, gaps) if place else after
-        best = np.argmin(after @ weights)
-        gaps, chosen[place] = after[best], draws[best]
+    # Many centres are drawn in batches, so that one matrix product serves each batch.
+    batch, tries = count // _SEEDING_BATCHES + 1, 2 + int(np.log(count)) if count < _SEEDING_BATCHES else 4
+    for first in range(0, count, batch):
+        odds = np.cumsum(gaps * weights, dtype=np.float64)
+        draws = np.searchsorted(odds, rng.random(min(batch, count - first) * tries) * odds[-1])
+        distances = np.maximum(lengths[draws, None] - 2 * sample[draws] @ sample.T + lengths, 0)
+        for place, start in enumerate(range(0, len(draws), tries), first):
+            after = np.minimum(distances[start : start + tries], gaps if place else np.inf)
+            best = np.argmin(after @ weights)
+            gaps, chosen[place] = after[best], draws[start + best]
     return points[rows[chosen]]

@@ -118,14 +118,7 @@ class Model:
             return lambda queries: exact.nearest(points, queries, k)
         cells = CellIndex(points, self.seed)
         probes = choose_probes(cells, exact_answers(points, k, self.seed))
-
-        def search(queries: NDArray[np.float32]) -> Neighbors:
-            found = cells.search(queries, k, probes)
-            if len(lost := np.flatnonzero(found.ids[:, 0] < 0)):  # Every cell that they probed was empty.
-                found.ids[lost], found.distances[lost] = exact.nearest(points, queries[lost], k)
-            return found
-
-        return search
+        return lambda queries: cells.search(queries, k, probes)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_search"}

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.compiled import Floats, Longs, OutDoubles, kernel
+from osdsc.threads import in_blocks
+
 
 class Graph(NamedTuple):
     """A symmetric CSR matrix with no self-loops.
@@ -32,9 +35,10 @@ class Graph(NamedTuple):
 
     def degrees(self) -> NDArray[np.float64]:
         """The weight that leaves each node."""
-        linked = self.indptr[1:] > self.indptr[:-1]
-        degrees = np.zeros(self.n_nodes)
-        degrees[linked] = np.add.reduceat(self.weights, self.indptr[:-1][linked], dtype=np.float64)
+        degrees = np.empty(self.n_nodes)
+        in_blocks(
+            lambda start, stop: _sum_rows(self.indptr[start:], self.weights, degrees[start:stop]), self.n_nodes, 2**16
+        )
         return degrees
 
     def dense(self) -> NDArray[np.float64]:
@@ -46,3 +50,12 @@ class Graph(NamedTuple):
         from scipy import sparse
 
         return sparse.csr_array((self.weights.astype(float), self.indices, self.indptr), (self.n_nodes,) * 2)
+
+
+@kernel
+def _sum_rows(indptr: Longs, weights: Floats, sums: OutDoubles) -> None:
+    for node in range(len(sums)):
+        total = 0.0
+        for edge in range(indptr[node], indptr[node + 1]):
+            total += weights[np.uint64(edge)]
+        sums[node] = total

@@ -35,21 +35,43 @@ class Hierarchy(NamedTuple):
 
 
 def coarsen(
-    graph: Graph, most_nodes: int, rng: np.random.Generator, *, factor: float = 8, fewest_nodes: int = 1
+    graph: Graph,
+    most_nodes: int,
+    rng: np.random.Generator,
+    *,
+    factor: float = 8,
+    fewest_nodes: int = 1,
+    whole: bool = True,
 ) -> Hierarchy:
-    """Coarsen to about `most_nodes` or a little fewer, or until nothing more will merge."""
+    """Coarsen to about `most_nodes` or a little fewer.
+
+    If the graph is not the `whole`, a node with no edge here may have some elsewhere. Then only linked nodes merge.
+    """
     hierarchy = Hierarchy([graph], [])
     while graph.n_nodes > most_nodes:
         step = min(factor, max(1.3 * graph.n_nodes / most_nodes, 2))
         parents = aggregate(graph, rng, factor=step)
         if parents.max() >= _MIN_SHRINK * graph.n_nodes:
             parents = aggregate(graph, rng, factor=factor, spare_weak=False)
+        if parents.max() >= _MIN_SHRINK * graph.n_nodes and whole:
+            parents = _bundle_siblings(graph, int(step))
         if not fewest_nodes <= parents.max() + 1 <= _MIN_SHRINK * graph.n_nodes:
             break
         graph = contract(graph, parents)
         hierarchy.graphs.append(graph)
         hierarchy.parents.append(parents)
     return hierarchy
+
+
+def _bundle_siblings(graph: Graph, size: int) -> NDArray[np.int32]:
+    """Group nodes that share their heaviest neighbour, or have none: the leaves of a star, or whole components."""
+    by_weight = np.argsort(graph.weights, kind="stable")
+    heaviest = np.full(graph.n_nodes, -1)
+    heaviest[graph.sources()[by_weight]] = graph.indices[by_weight]
+    order = np.lexsort((graph.volumes, heaviest))
+    groups = np.empty(graph.n_nodes, np.int32)
+    groups[order] = np.cumsum((np.diff(heaviest[order], prepend=-2) != 0) | (np.arange(len(order)) % size == 0)) - 1
+    return groups
 
 
 def aggregate(

@@ -39,7 +39,7 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
     points = np.ascontiguousarray(locate(nodes), np.float32)
     sources, targets, distances, spacing = _spanning_links(points, components[nodes])
     n_spanning = len(distances)
-    reference = max(float(np.median(distances)) if len(distances) > _MANY else 0, spacing, 1e-30)
+    reference = max(float(np.median(distances)) * (1 if len(distances) > _MANY else 0.4), spacing, 1e-30)
     if len(distances) > _MANY:
         # Many components are points of a larger picture, which one tree would trace too thinly.
         delegates = np.unique(components[nodes], return_index=True)[1]

@@ -4,6 +4,7 @@ The cells' centres are searched through an index of the same kind, so routing st
 """
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from osdsc.grouping import group_by, group_means, inverse
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.scan import PackedCells
+from osdsc.threads import each
 
 _FLAT_CENTERS = 768  # Up to this many centres, scanning them all beats another level.
 _TRAINING_ROWS = 12  # For each cell.
@@ -66,10 +68,14 @@ class CellIndex:
     def _search_positions(self, queries: NDArray[np.float32], k: int, probes: int) -> Neighbors:
         routes = self.route(queries, probes)
         if self._router is None and k == 1:
-            return self._packed.scan(queries, np.arange(len(queries), dtype=np.int32), routes, k)
-        rows = group_by(routes[:, 0], self.n_cells).order
-        found, places = self._packed.scan(queries, rows, routes, k), inverse(rows)
-        return Neighbors(found.ids.take(places, axis=0), found.distances.take(places, axis=0))
+            ids, distances = self._packed.scan(queries, np.arange(len(queries), dtype=np.int32), routes, k)
+        else:
+            rows = group_by(routes[:, 0], self.n_cells).order
+            found, places = self._packed.scan(queries, rows, routes, k), inverse(rows)
+            ids, distances = found.ids.take(places, axis=0), found.distances.take(places, axis=0)
+        if len(lost := np.flatnonzero(ids[:, 0] < 0)) and probes < self.n_cells:  # Every probed cell was empty.
+            ids[lost], distances[lost] = self._search_positions(queries[lost], k, 4 * probes)
+        return Neighbors(ids, distances)
 
     def search(self, queries: NDArray[np.float32], k: int, probes: int) -> Neighbors:
         """About the k nearest points to each query, whatever other queries come with it."""
@@ -95,17 +101,23 @@ class CellIndex:
 def _even_centers(points: NDArray[np.float32], count: int) -> NDArray[np.float32]:
     """Means of equal parts of shuffled points. Single points would not do: the few nearest the mean would win all."""
 
-    def halve(part: NDArray[np.float32], parts: int) -> list[NDArray[np.float32]]:
-        if parts == 1:
-            return [part]
-        middle = len(part) * (parts // 2) // parts
+    def cut(share: tuple[NDArray[np.intp], int]) -> list[tuple[NDArray[np.intp], int]]:
+        rows, parts = share
+        part, ways = points[rows], min(parts, 4)
         with np.errstate(over="ignore", invalid="ignore"):
-            order = np.argpartition(part @ (part[0] - part[-1]), middle)
-        return halve(part[np.sort(order[:middle])], parts // 2) + halve(part[np.sort(order[middle:])], -(-parts // 2))
+            order = np.argsort(part @ (part[0] - part[-1]))
+        return [
+            (rows[np.sort(order[len(rows) * start // parts : len(rows) * stop // parts])], stop - start)
+            for start, stop in pairwise(parts * way // ways for way in range(ways + 1))
+        ]
 
-    pieces = halve(points, count)
-    homes = np.repeat(np.arange(count, dtype=np.int32), [len(piece) for piece in pieces])
-    return group_means(np.concatenate(pieces), homes, count, np.ones(len(points)))[0]
+    def leaves(share: tuple[NDArray[np.intp], int]) -> list[NDArray[np.intp]]:
+        return [share[0]] if share[1] == 1 else [leaf for some in each(leaves, cut(share)) for leaf in some]
+
+    pieces = leaves((np.arange(len(points)), count))
+    homes = np.empty(len(points), np.int32)
+    homes[np.concatenate(pieces)] = np.repeat(np.arange(count), [len(piece) for piece in pieces])
+    return group_means(points, homes, count, np.ones(len(points)))[0]
 
 
 def _split_crowded(

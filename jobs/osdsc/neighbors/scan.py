@@ -1,8 +1,8 @@
 """The one distance kernel: each query's nearest points within the cells that it probes.
 
-Wide points are screened by dot products, at the speed of a GEMM, with a margin for rounding. Every distance that is
-kept is a sum of squared differences. Offsets therefore cost no precision, and a pair's distance is the same to the bit
-in any cell, thread or Spark task. Ties go to the lower position.
+Wide points are screened by dot products, at the speed of a GEMM, with a margin for rounding. A distance that is small
+beside the points' lengths is then summed again from differences, so offsets cost no precision. A query's distance to a
+point is the same to the bit in any cell, thread or Spark task, and ties go to the lower position.
 """
 
 import numpy as np
@@ -27,6 +27,7 @@ from osdsc.simd import LANES
 from osdsc.threads import in_blocks
 
 _NARROW = 8  # Up to this many dimensions, differences cost no more than screening would.
+_TRUSTED = 32  # A dot product keeps five digits of a distance that is at least a squared length over this.
 _RUN = 48  # Tiles scored before the scores are looked at.
 _STRIDE = _RUN * LANES
 # A candidate is one int64, its distance's bits above its position, which sorts as the pair does. This is (inf, -1).
@@ -221,7 +222,10 @@ def _scan(
                             place = word + simd.lowest_bit(near)
                             near &= near - 1
                             position, distance = first_position + place, scores[np.uint64(start + place)]
-                            if dims > _NARROW:
+                            if dims > _NARROW and lengths[query] < _TRUSTED * distance < np.inf:
+                                member = tiles[(tile + (place >> 4)) * (dims + 1) * LANES + (place & 15)]
+                                distance += rounding * (lengths[query] + member)
+                            elif dims > _NARROW:
                                 distance = _distance(points, order[position], queries, query)
                             key = np.int64(np.float32(distance).view(np.int32)) << 32 | position
                             _insert(best, query * k, k, _EMPTY if position == own[query] else key)

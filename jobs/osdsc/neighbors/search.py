@@ -12,9 +12,10 @@ from osdsc.settings import Clustering
 
 _EXACT_WORK = 4e9  # Multiply-adds: about a tenth of a second.
 _PROBE_WORK = 1.2e10
-_PROBE_RANGE = (8, 64)
-_WANTED_RECALL = 0.97
-_CHECKED_ROWS = 96
+_PROBE_RANGE = (6, 64)
+_WANTED_RECALL = (0.97, 0.88)  # Many points average out a missed neighbour.
+_MANY_POINTS = 100_000
+_CHECKED_ROWS = 64
 
 
 class Found(NamedTuple):
@@ -58,7 +59,8 @@ def choose_probes(index: CellIndex, answers: Answers) -> int:
     homes = index.route(points[true_ids.ravel()], most)[:, 0].reshape(true_ids.shape)
     hits = homes[:, :, None] == index.route(points[answers.rows], most)[:, None, :]
     recalls = np.cumsum(hits.mean(axis=(0, 1)))
-    return int(np.clip(np.searchsorted(recalls, _WANTED_RECALL) + 2, 3, most))
+    wanted = _WANTED_RECALL[len(points) > _MANY_POINTS]
+    return int(np.clip(np.searchsorted(recalls, wanted) + 2, 3, most))
 
 
 def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: int | None = None) -> Found:

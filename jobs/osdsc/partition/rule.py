@@ -24,8 +24,8 @@ _FEW_ROWS = 5.0
 _BALANCE = 1.8
 _SPECK = 0.1  # Of a fair share of the rows. Well below it, size hardly matters.
 _GAP_FLOW = 1e-3
-_GAP_WORTH = 0.2
-_GAP_SHARE = 0.18
+_GAP_WORTH = 0.4
+_GAP_SHARE = 0.14
 _TOO_SMALL_COST = 1e3
 
 

@@ -50,6 +50,6 @@ def _first_starts(graph: Graph, spectrum: Spectrum | None, k: int) -> list[Start
     if spectrum is None:
         return [partial(starts.by_aggregation, graph, times * most, k) for times in (1, 2, 3, 4)]
     most = min(most, len(spectrum.values))
-    counts = sorted({most, (k + most) // 2, min(k, most)}, reverse=True)
+    counts = sorted({most, (k + most) // 2, min(k, most)} if k < _MANY_CLUSTERS else {most}, reverse=True)
     by_eigenvectors: list[Start] = [partial(starts.by_eigenvectors, graph, spectrum, count) for count in counts]
     return [partial(starts.by_aggregation, graph, 2 * most, k), *by_eigenvectors]

@@ -72,7 +72,7 @@ def group_region(
     inner = subgraph(shard.graph, np.arange(shard.graph.n_nodes) < shard.n_own)
     # Pieces that touch only across the border cannot merge here, and must not push the others to merge too far.
     most = max(int(share * shard.n_own), _FEWEST_GROUPS) + int(find_components(inner).max())
-    groups = coarsen(inner, most, np.random.default_rng([settings.seed, region])).ancestors()
+    groups = coarsen(inner, most, np.random.default_rng([settings.seed, region]), whole=False).ancestors()
     yield DRIVER, int(groups.max()) + 1
     yield from shard.share(np.column_stack([np.full_like(groups, region), groups]))
 

@@ -1,0 +1,185 @@
+"""Print the tables of docs/performance.md:  python benchmarks/run.py [SECTION]...
+
+It needs `pip install -e '.[bench]'` and a machine with nothing else running. Only ratios within one run mean much.
+With no section it runs them all, in about half an hour on two cores.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from inputs import SCRATCH, Input, make
+from limits import limits
+from timing import LABELS, OSDSC, Run, call, finished, fit, header, process, row, scored
+
+from osdsc.compiled import compile_all
+from osdsc.machine import hardware
+
+HERE = Path(__file__).parent
+PATIENCE = 10  # A peer is stopped once it has taken this many times as long.
+IMPORTS = "import numpy; from osdsc import SpectralClustering; "
+COMPARED = [
+    "iris", "digits", "mnist", "fashion-mnist", "blobs:20000", "blobs:400000", "moons:1000000", "subspaces:500000",
+    "wide:20000", "many:100000", "skewed:200000", "repeated:400000", "documents:30000",
+]  # fmt: skip
+ALTERNATIVES = {
+    "search": ["exact", "kdtree", "annoy", "hnsw", "lsh"],
+    "solver": ["arpack", "lobpcg", "svd", "nystrom", "none"],
+    "assign_labels": ["qr", "kmeans"],
+    "preset": ["thesis", "jupsc"],
+    "method": ["kmeans"],
+    "n_clusters": ["auto"],
+}
+
+
+def run_peer(name: str, data: Input, timeout: float) -> Run | None:
+    run = process([sys.executable, HERE / "peer.py", name, data.path, data.k, LABELS], timeout)
+    return run and scored(run, data)
+
+
+def peers() -> None:
+    header("input", "k", "osdsc, s", "MB", "recall", "ARI", "fastest peer", "s", "ARI", "times faster")
+    for name in COMPARED:
+        data = make(name)
+        ours = fit(data)
+        rivals = ["amg", "kdtree"] if data.dims == 2 else ["kdtree" if data.dims <= 8 else "faiss", "lobpcg"]
+        limit, verdict = PATIENCE * ours.seconds, ["none finished", "", "", f"over {PATIENCE}"]
+        for rival in rivals[data.path.suffix == ".npz" :]:
+            if theirs := run_peer(rival, data, limit):
+                limit = theirs.seconds
+                verdict = [rival, f"{limit:.1f}", f"{theirs.ari:.3f}", f"{limit / ours.seconds:.1f}"]
+        recall = re.findall(r"recall +([\d.]+)", ours.output)[0]
+        measured = [f"{ours.seconds:.1f}", f"{ours.megabytes:,.0f}", recall, f"{ours.ari:.3f}"]
+        row(f"{name.partition(':')[0]}, {len(data.truth):,} x {data.dims:,}", data.k, *measured, *verdict)
+
+
+def scaling() -> None:
+    header("input", "rows", "s", "MB", "ten times the rows, s", "MB", "time", "memory", "one thread, s", "speed-up")
+    for kind, n in [("moons", 1_000_000), ("blobs", 400_000), ("subspaces", 200_000)]:
+        small, large = fit(make(f"{kind}:{n}")), fit(make(f"{kind}:{10 * n}"))
+        serial = fit(make(f"{kind}:{10 * n}"), "--set", "threads=1")
+        both = [cell for run in (small, large) for cell in (f"{run.seconds:.1f}", f"{run.megabytes:,.0f}")]
+        growth = [f"{large.seconds / small.seconds:.1f}x", f"{large.megabytes / small.megabytes:.1f}x"]
+        row(kind, f"{n:,}", *both, *growth, f"{serial.seconds:.1f}", f"{serial.seconds / large.seconds:.2f}x")
+
+
+def commands() -> None:
+    header("command", "digits, s", "subspaces, 500,000 x 96, s")
+    inputs, model, report = [make("digits"), make("subspaces:500000")], f"{SCRATCH.name}/m", f"{SCRATCH.name}/r.html"
+
+    def seconds(data: Input) -> dict[str, float]:
+        config = Path(SCRATCH.name, f"{data.path.stem}.yaml")
+        config.write_text(f"name: timed\ndata: {{path: {data.path}}}\nclustering: {{n_clusters: {data.k}}}\n")
+        estimator = f"SpectralClustering({data.k}).fit(numpy.load({str(data.path)!r}))"
+        spark_estimator = [sys.executable, HERE / "spark_estimator.py", data.path, data.k]
+        times = {
+            "`fit`": fit(data).seconds,
+            "`fit --model --report`": fit(data, "--model", model, "--report", report).seconds,
+            "`fit --master 'local[2]'`": fit(data, "--master", "local[2]").seconds,
+            "`run`, with its report": finished([*OSDSC, "run", config, "--out", config.with_suffix("")]).seconds,
+            "`report`": finished([*OSDSC, "report", config.with_suffix("")]).seconds,
+            "scikit-learn estimator": finished([sys.executable, "-c", IMPORTS + estimator]).seconds,
+            "pyspark.ml estimator, `local[2]`": finished(spark_estimator).seconds,
+        }
+        for where in ([], ["--master", "local[2]"]):
+            on = " --master 'local[2]'" * bool(where)
+            times[f"`predict{on}`"] = finished([*OSDSC, "predict", model, data.path, "-o", LABELS, *where]).seconds
+            times[f"`score{on}`"] = finished([*OSDSC, "score", LABELS, data.path, *where]).seconds
+        return times
+
+    small, large = map(seconds, inputs)
+    for title in small:
+        row(title, f"{small[title]:.1f}", f"{large[title]:.1f}")
+
+
+def libraries() -> None:
+    from sklearn import metrics
+    from sklearn.neighbors import KNeighborsClassifier
+
+    from osdsc import SpectralClustering
+    from osdsc.scores import EXACT, score
+    from osdsc.threads import thread_pool
+
+    def compare(title: str, ours: float, theirs: float) -> None:
+        row(title, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}")
+
+    header("call", "osdsc, s", "scikit-learn, s", "times faster")
+    labels, truth = np.random.default_rng(0).integers(50, size=(2, 5_000_000))
+    theirs = [metrics.rand_score, metrics.adjusted_rand_score, metrics.normalized_mutual_info_score]
+    compare(
+        "Rand, ARI and NMI of 5,000,000 labels",
+        call(lambda: score(labels, truth), 2),
+        call(lambda: [f(truth, labels) for f in theirs]),
+    )
+    for name in ("moons:1000000", "subspaces:500000"):
+        data = make(name)
+        points, title = data.points(), f"x {data.dims}"
+        few, classes = points[:20_000], data.truth[:20_000]
+        with thread_pool("auto"):
+            ours = call(partial(score, classes, None, few, budget=EXACT))
+        compare(f"exact silhouette, 20,000 {title}", ours, call(partial(metrics.silhouette_score, few, classes)))
+        old, new = points[:200_000], points[200_000:300_000]
+        model = SpectralClustering(data.k).fit(old)
+        voter = KNeighborsClassifier(n_jobs=-1).fit(old, model.labels_)
+        compare(
+            f"predict 100,000 {title} from 200,000",
+            call(partial(model.predict, new)),
+            call(partial(voter.predict, new)),
+        )
+
+
+def methods() -> None:
+    header("setting, on subspaces, 30,000 x 96", "s", "ARI")
+    data = make("subspaces:30000")
+    for options in [[], *(["--set", f"{key}={value}"] for key, values in ALTERNATIVES.items() for value in values)]:
+        command = [*OSDSC, "fit", data.path, "-o", LABELS, *options]
+        run = scored(finished(command if "n_clusters=auto" in options else [*command, "-k", data.k]), data)
+        row(f"`{options[1]}`" if options else "default", f"{run.seconds:.1f}", f"{run.ari:.3f}")
+
+
+def startup() -> None:
+    header("start-up", "s")
+    row("`python -c 'import click'`", f"{finished([sys.executable, '-c', 'import click'], 5).seconds:.3f}")
+    row("`osdsc --help`", f"{finished([*OSDSC, '--help'], 5).seconds:.3f}")
+    with tempfile.TemporaryDirectory() as cache:
+        for title in ("first `fit` of MNIST, which compiles", "second"):
+            row(title, f"{fit(make('mnist'), OSDSC_KERNEL_CACHE=cache).seconds:.1f}")
+
+
+def accuracy() -> None:
+    from osdsc import SpectralClustering
+    from osdsc.scores import score
+
+    header("data, ten seeds", "median ARI", "lowest ARI", "median NMI")
+    for name in ("iris", "digits", "mnist", "fashion-mnist"):
+        data = make(name)
+        fits = (SpectralClustering(data.k, random_state=seed).fit_predict(data.points()) for seed in range(10))
+        ari, nmi = np.array([(found.ari, found.nmi) for found in (score(labels, data.truth) for labels in fits)]).T
+        row(name, f"{np.median(ari):.3f}", f"{ari.min():.3f}", f"{np.median(nmi):.3f}")
+
+
+def script(name: str, *arguments: str) -> None:
+    print(flush=True)
+    subprocess.run([sys.executable, HERE / name, *arguments], check=True)
+
+
+SECTIONS = {
+    **{
+        section.__name__: section
+        for section in (peers, scaling, commands, libraries, methods, startup, limits, accuracy)
+    },
+    "readers": partial(script, "readers.py", "--megabytes", "1000"),
+    "scale-out": partial(script, "scale_out.py"),
+}
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - set(SECTIONS):
+        sys.exit(f"{__doc__}\nSections: {', '.join(SECTIONS)}")
+    print(hardware())
+    compile_all()
+    for section in sys.argv[1:] or SECTIONS:
+        SECTIONS[section]()

@@ -1,11 +1,16 @@
 """Rows gathered by a small integer key, in linear time."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.compiled import Doubles, FloatRows, Ints, OutDoubleRows, OutInts, OutLongs, kernel
+from osdsc.threads import in_blocks
+
+Element = TypeVar("Element", bound=np.generic)
+
+_BLOCK = 2**17
 
 
 class Groups(NamedTuple):
@@ -33,8 +38,21 @@ def group_means(
 def inverse(order: NDArray[np.int32]) -> NDArray[np.int32]:
     """Where each row stands in a permutation."""
     positions = np.empty_like(order)
-    positions[order] = np.arange(len(order), dtype=order.dtype)
+    in_blocks(lambda start, stop: _place(order[start:stop], start, positions), len(order), _BLOCK)
     return positions
+
+
+def take(array: NDArray[Element], rows: NDArray[np.integer]) -> NDArray[Element]:
+    """`array[rows]` on every thread: among millions of rows, each one fetched is a cache miss. Row -1 is the last."""
+    taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    in_blocks(lambda start, stop: array.take(rows[start:stop], 0, taken[start:stop], "wrap"), len(rows), _BLOCK)
+    return taken
+
+
+@kernel
+def _place(rows: Ints, start: int, positions: OutInts) -> None:
+    for place in range(len(rows)):
+        positions[rows[place]] = start + place
 
 
 @kernel

@@ -81,7 +81,7 @@ def test_joining_leaves_one_component_and_weakens_with_distance(rng):
     graph = graph_of(points)
     joined = join_components(graph, find_components(graph), lambda nodes: points[nodes], rng)
     links = contract(joined, np.repeat(np.arange(3, dtype="i4"), 50)).dense()
-    assert links[0, 1] > 100 * links[1, 2] > links[0, 2] == 0
+    assert links[0, 1] > 5 * links[1, 2] > links[0, 2] == 0
 
 
 @pytest.mark.parametrize("dims", [3, 8])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import Doubles, Floats, Ints, Longs, OutFloats, OutInts, OutLongs, kernel
+from osdsc.compiled import Doubles, Floats, Ints, Longs, OutDoubles, OutFloats, OutInts, OutLongs, kernel
 from osdsc.graph import Graph
 from osdsc.grouping import group_by
 from osdsc.threads import in_blocks
@@ -107,23 +107,16 @@ def contract(graph: Graph, groups: NDArray[np.int32], count: int | None = None) 
     """The graph whose nodes are the groups. Edges between two groups add up; those inside one go."""
     n_groups = int(groups.max()) + 1 if count is None else count
     members = group_by(groups, n_groups)
-    lengths = np.empty(n_groups, np.int64)
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(groups, np.diff(graph.indptr), n_groups).clip(max=n_groups))])
+    lengths, volumes, sizes = np.empty(n_groups, np.int64), np.empty(n_groups), np.empty(n_groups)
 
     def contract_block(start: int, stop: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-        room = int(bounds[stop] - bounds[start]) + 1
+        room = _sum_nodes(graph.indptr, graph.volumes, graph.sizes, *members, start, stop, volumes, sizes) + 1
         indices, weights = np.empty(room, np.int32), np.empty(room, np.float32)
         used = _sum_edges(*graph.edges, groups, *members, start, stop, lengths, indices, weights)
-        return indices[:used], weights[:used]
+        return indices[:used].copy(), weights[:used].copy()
 
     indices, weights = zip(*in_blocks(contract_block, n_groups, max(n_groups // 32, 1024)), strict=True)
-    return Graph(
-        np.concatenate([[0], np.cumsum(lengths)]),
-        np.concatenate(indices),
-        np.concatenate(weights),
-        np.bincount(groups, graph.volumes, n_groups).astype(np.float64),
-        np.bincount(groups, graph.sizes, n_groups).astype(np.float64),
-    )
+    return Graph(np.r_[0, np.cumsum(lengths)], np.concatenate(indices), np.concatenate(weights), volumes, sizes)
 
 
 def from_edges(
@@ -194,6 +187,34 @@ def _propagate(
             count += 1
         groups[node] = touched[groups[node]]
     return count
+
+
+@kernel
+def _sum_nodes(
+    indptr: Longs,
+    volumes: Doubles,
+    sizes: Doubles,
+    members: Ints,
+    member_starts: Longs,
+    start: int,
+    stop: int,
+    coarse_volumes: OutDoubles,
+    coarse_sizes: OutDoubles,
+) -> int:
+    """Add up the groups' volumes and sizes, and return the most edges that they can have."""
+    room = 0
+    for group in range(start, stop):
+        volume, size, n_edges = 0.0, 0.0, 0
+        for member in range(member_starts[group], member_starts[group + 1]):
+            node = members[member]
+            volume, size, n_edges = (
+                volume + volumes[node],
+                size + sizes[node],
+                n_edges + indptr[node + 1] - indptr[node],
+            )
+        coarse_volumes[group], coarse_sizes[group] = volume, size
+        room += min(n_edges, len(coarse_sizes))
+    return room
 
 
 @kernel

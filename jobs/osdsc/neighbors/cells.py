@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.grouping import group_by, group_means, inverse
+from osdsc.grouping import group_by, group_means, inverse, take
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.scan import PackedCells
 from osdsc.threads import each
@@ -39,7 +39,11 @@ class CellIndex:
         self._seed = seed
         # Centres are few, so an index over them can afford to train on them all.
         count, rounds = (len(points), _ROUTING_ROUNDS) if routing else (self.n_cells * _TRAINING_ROWS, _TRAINING_ROUNDS)
-        training = points[np.random.default_rng(seed).choice(len(points), min(count, len(points)), replace=False)]
+        rng, count = np.random.default_rng(seed), min(count, len(points))
+        stride = len(points) / count  # One row from each stretch costs less than shuffling them all.
+        training = take(
+            points, (rng.permutation(count) * stride + rng.integers(int(stride), size=count)).astype(np.intp)
+        )
         self._place(training[: self.n_cells] if points.shape[1] <= _MIDDLING else _even_centers(training, self.n_cells))
         for rounds_left in range(rounds, 0, -1):
             homes = self.route(training, 1, _TRAINING_PROBES)[:, 0]
@@ -67,12 +71,7 @@ class CellIndex:
 
     def _search_positions(self, queries: NDArray[np.float32], k: int, probes: int) -> Neighbors:
         routes = self.route(queries, probes)
-        if self._router is None and k == 1:
-            ids, distances = self._packed.scan(queries, np.arange(len(queries), dtype=np.int32), routes, k)
-        else:
-            rows = group_by(routes[:, 0], self.n_cells).order
-            found, places = self._packed.scan(queries, rows, routes, k), inverse(rows)
-            ids, distances = found.ids.take(places, axis=0), found.distances.take(places, axis=0)
+        ids, distances = self._packed.scan(queries, group_by(routes[:, 0], self.n_cells).order, routes, k)
         if len(lost := np.flatnonzero(ids[:, 0] < 0)) and probes < self.n_cells:  # Every probed cell was empty.
             ids[lost], distances[lost] = self._search_positions(queries[lost], k, 4 * probes)
         return Neighbors(ids, distances)
@@ -88,13 +87,15 @@ class CellIndex:
         That order has those points first, cell by cell. Every later stage gains from the locality.
         """
         routes = self.route(self.points[:n_asking], probes)
+        if n_asking == len(self.points):
+            packed = self._pack(routes)
+            order = packed.cells.order
+            return order, packed.scan(self.points, order, routes, k, np.arange(n_asking, dtype=np.int32))
         packed = self._pack(np.concatenate([routes[:, :1], self.route(self.points[n_asking:], 1)]))
-        order = packed.cells.order
-        asking = np.flatnonzero(order < n_asking).astype(np.int32)
-        ids, distances = packed.scan(self.points, order[asking], routes, k, skipped=asking)
-        if n_asking < len(order):
-            asking_first = group_by((order >= n_asking).astype(np.int32), 2).order
-            order, ids = order[asking_first], np.where(ids < 0, -1, inverse(asking_first)[ids])
+        positions = group_by((packed.cells.order >= n_asking).astype(np.int32), 2).order
+        order = packed.cells.order[positions]
+        ids, distances = packed.scan(self.points, order[:n_asking], routes, k, positions[:n_asking])
+        ids = np.where(ids < 0, -1, inverse(positions)[ids])
         return order, Neighbors(ids, distances)
 
 

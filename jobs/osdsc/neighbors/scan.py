@@ -32,7 +32,7 @@ _RUN = 48  # Tiles scored before the scores are looked at.
 _STRIDE = _RUN * LANES
 # A candidate is one int64, its distance's bits above its position, which sorts as the pair does. This is (inf, -1).
 _EMPTY = 0x7F800000_FFFFFFFF
-_BLOCK_WORK = 2**27
+_BLOCK_WORK = 2**26
 _BLOCK_QUERIES = 4096
 
 
@@ -56,11 +56,12 @@ class PackedCells:
         rows: NDArray[np.int32],
         probes: NDArray[np.int32],
         k: int,
-        skipped: NDArray[np.int32] | None = None,
+        own_positions: NDArray[np.int32] | None = None,
     ) -> Neighbors:
-        """Neighbours of `queries[rows]`; query q searches cells `probes[q]`, the nearest first and -1 for none.
+        """Neighbours of the queries; query q searches cells `probes[q]`, the nearest first and -1 for none.
 
-        It is quickest when consecutive rows probe the same cells. `skipped` is a position that each row must not find.
+        `rows` is the order to take them in, and is quickest when consecutive ones probe the same cells. If the queries
+        are packed points, give their `own_positions`: none then finds itself, and the lists follow `rows`.
         """
         found = Neighbors(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
         n_cells = len(self._tile_starts) - 1
@@ -68,7 +69,7 @@ class PackedCells:
 
         def scan_block(start: int, stop: int) -> None:
             block, wanted = queries.take(rows[start:stop], axis=0), probes.take(rows[start:stop], axis=0)
-            own = np.full(len(block), -1, np.int32) if skipped is None else skipped[start:stop]
+            own = np.full(len(block), -1, np.int32) if own_positions is None else own_positions[start:stop]
             lengths = np.einsum("ij,ij->i", block, block) if block.shape[1] > _NARROW else np.empty(0, np.float32)
             best = np.full(len(block) * k, _EMPTY)
             # Home cells go first: they set limits that most later candidates fail at once.
@@ -76,9 +77,10 @@ class PackedCells:
                 if batch.size:
                     visits = group_by(batch.ravel() + 1, n_cells + 1)
                     _scan(*index, block, lengths, own, visits.order // batch.shape[1], visits.starts[1:], best)
-            _unpack(best, found.ids[start:stop], found.distances[start:stop])
+            _unpack(best, rows[start:stop] if own_positions is None else np.arange(start, stop, dtype=np.int32), *found)
 
-        block_size = _BLOCK_QUERIES if n_cells > 1 else np.clip(_BLOCK_WORK // len(self._tiles), 128, _BLOCK_QUERIES)
+        block_size = np.clip(_BLOCK_WORK * n_cells // (len(self._tiles) * probes.shape[1]), 128, 4 * _BLOCK_QUERIES)
+        block_size = block_size if n_cells == 1 else max(block_size, _BLOCK_QUERIES)
         in_blocks(scan_block, len(rows), int(block_size))
         return found
 
@@ -233,9 +235,10 @@ def _scan(
 
 
 @kernel
-def _unpack(best: Longs, ids: OutIntRows, distances: OutFloatRows) -> None:
+def _unpack(best: Longs, rows: Ints, ids: OutIntRows, distances: OutFloatRows) -> None:
     k = ids.shape[1]
-    for query in range(len(ids)):
+    for query in range(len(rows)):
+        row = np.uint32(rows[query])
         for place in range(k):
-            ids[query, place] = np.int32(best[query * k + place])
-            distances[query, place] = np.int32(best[query * k + place] >> 32).view(np.float32)
+            key = best[np.uint64(query * k + place)]
+            ids[row, place], distances[row, place] = np.int32(key), np.int32(key >> 32).view(np.float32)

@@ -1,6 +1,6 @@
 """From the user's columns to the float32 space in which neighbours are found. The map is stored in the model."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +67,20 @@ class FeatureMap(NamedTuple):
 def sample_rows(n_rows: int, settings: Clustering) -> NDArray[np.int64]:
     """The rows that the map is fitted on. They depend on the row count and the seed alone."""
     return np.sort(np.random.default_rng(settings.seed).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
+
+
+def scoring_space(points: Any, settings: Clustering) -> FeatureMap:
+    """The metric and scales that a fit would choose for these finite rows, to score labels that came from elsewhere."""
+    if not points.shape[0]:
+        return FeatureMap()
+    sample = points[sample_rows(points.shape[0], settings)]
+    if not isinstance(points, np.ndarray):
+        from osdsc import sparse
+
+        if not sparse.is_nearly_dense(points):
+            return sparse.fit_map(points, settings)
+        sample = sample.toarray()
+    return fit_feature_map(sample, settings.model_copy(update={"project": "none"}))
 
 
 def fit_feature_map(sample: NDArray[np.number], settings: Clustering) -> FeatureMap:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from osdsc.fit import Fit
     from osdsc.model import Model
 
-_MODULE_OF_TASK = {"fit": "osdsc.pipeline", "predict": "osdsc.model", "score": "osdsc.scores"}
+_MODULE_OF_TASK = {"fit": "osdsc.pipeline", "predict": "osdsc.model", "score": "osdsc.features"}
 
 
 def run_in_process(trial: Trial, on_stage: OnStep = lambda step: None, launched: float | None = None) -> TrialResult:
@@ -40,9 +40,19 @@ class InProcess:
 
     def label(self, trial: Trial, watch: Stopwatch) -> LabeledTable:
         if trial.labels:
-            table = open_source(trial.data).read()
-            return LabeledTable(trial, table, read_labels(trial.labels, table))
+            return _read_labeled(trial, trial.labels)
         return _predict(trial, trial.model, watch) if trial.model else _fit(trial, watch)
+
+
+def _read_labeled(trial: Trial, labels_uri: str) -> LabeledTable:
+    from osdsc.features import scoring_space
+
+    table = open_source(trial.data).read()
+    labels = read_labels(labels_uri, table)
+    if trial.data.graph:
+        return LabeledTable(trial, table, labels)
+    space = scoring_space(table.usable_points(), trial.clustering)
+    return LabeledTable(trial, table.noting(space.notes), labels, feature_map=space)
 
 
 def _fit(trial: Trial, watch: Stopwatch) -> LabeledTable:
@@ -123,7 +133,9 @@ class LabeledTable:
         # Another tool may have labelled a row that has no finite features to measure.
         labels = np.where(self.table.usable, self.labels, -1) if self.trial.labels else self.labels
         budget = scores.THOROUGH if self.trial.precise_scores else scores.QUICK
-        return scores.score(labels, self.table.truth, points, self.trial.clustering.seed, budget=budget)
+        return scores.score(
+            labels, self.table.truth, points, self.trial.clustering.seed, budget=budget, space=self.feature_map
+        )
 
     def portray(self) -> Portrait:
         table, is_graph = self.table, self.trial.data.graph

@@ -135,7 +135,7 @@ def portray_sample(
         return whole
     space = _centered(_clustered_space(points, feature_map, is_embedding))
     described = np.unique(labels[labels < DESCRIBED_CLUSTERS]).tolist()
-    silhouettes = None if is_embedding or np.ptp(labels) == 0 else silhouette_values(points, labels)
+    silhouettes = None if is_embedding or np.ptp(labels) == 0 else silhouette_values(points, labels, feature_map)
     names = [str(name) for name in ids]
     traits = {} if is_embedding else _traits(points, labels, np.asarray(sizes), described, feature_names)
     profiles = [

@@ -1,13 +1,18 @@
-"""How good a clustering is: agreement with known classes, and the Euclidean silhouette."""
+"""How good a clustering is: agreement with known classes, and the silhouette."""
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from osdsc.errors import InputError
 from osdsc.threads import in_blocks
+
+if TYPE_CHECKING:
+    from osdsc.features import FeatureMap
 
 # Work that a silhouette may take, in multiply-adds. It is exact when that fits, and sampled otherwise.
 QUICK = 5.5e8
@@ -19,6 +24,7 @@ _MIN_QUERIES = 128
 _MIN_REFERENCES = 32  # a cluster; with fewer, noise decides which other cluster is nearest
 _BLOCK_QUERIES = 128
 _BLOCK_PAIRS = 1 << 23
+_LARGEST = 1e100  # so that no square overflows
 
 
 @dataclass(frozen=True)
@@ -44,14 +50,24 @@ class Contingency(NamedTuple):
 
 
 def score(
-    labels: np.ndarray, truth: np.ndarray | None = None, points: Any = None, seed: int = 0, *, budget: float = QUICK
+    labels: np.ndarray,
+    truth: np.ndarray | None = None,
+    points: Any = None,
+    seed: int = 0,
+    *,
+    budget: float = QUICK,
+    space: FeatureMap | None = None,
 ) -> Scores:
-    """Score labels (n,) against classes (n,) and dense or sparse points (n, d), leaving out rows labelled -1."""
+    """Score labels (n,) against classes (n,) and dense or sparse points (n, d), leaving out rows labelled -1.
+
+    The silhouette is Euclidean on the points as given, or follows the metric and column scales of `space`. It is never
+    projected, which would flatter it.
+    """
     for name, given in ("truth", truth), ("input", points):
         if given is not None and given.shape[0] != len(labels):
             raise InputError(f"there are {len(labels):,} labels but the {name} has {given.shape[0]:,} rows")
     scores = agreement(None if truth is None else contingency(labels, truth))
-    scores = with_silhouette(scores, points, labels, seed, budget=budget)
+    scores = with_silhouette(scores, points, labels, seed, budget=budget, space=space)
     return replace(scores, unclustered=int(np.count_nonzero(labels < 0)))
 
 
@@ -91,7 +107,14 @@ def agreement(table: Contingency | None) -> Scores:
 
 
 def with_silhouette(
-    scores: Scores, points: Any, labels: np.ndarray, seed: int = 0, *, budget: float = QUICK, n_rows: int | None = None
+    scores: Scores,
+    points: Any,
+    labels: np.ndarray,
+    seed: int = 0,
+    *,
+    budget: float = QUICK,
+    n_rows: int | None = None,
+    space: FeatureMap | None = None,
 ) -> Scores:
     """Add the mean silhouette. Give `n_rows` when the points are a uniform sample of that many rows."""
     if points is None:
@@ -112,7 +135,7 @@ def with_silhouette(
         return (values - (np.bincount(owners, values) / drawn)[owners]) * np.sqrt(undrawn)[owners]
 
     halves = centered(rng.choice([-1.0, 1.0], len(references))) if undrawn.any() else None
-    values, corrections, influence = _silhouettes(points, rows, clusters, queries, references, halves)
+    values, corrections, influence = _silhouettes(points, space, rows, clusters, queries, references, halves)
 
     # Three doubts: which rows were scored, which rows stood in for each cluster, and the correction itself.
     variance = values.var(ddof=1) / len(queries) * (1 - share * len(queries) / len(rows))
@@ -120,13 +143,14 @@ def with_silhouette(
     return replace(scores, silhouette=float(np.mean(values + corrections)), silhouette_error=math.sqrt(variance))
 
 
-def silhouette_values(points: Any, labels: np.ndarray) -> np.ndarray:
+def silhouette_values(points: Any, labels: np.ndarray, space: FeatureMap | None = None) -> np.ndarray:
     """The exact silhouette of each row: 0 in a cluster of one, NaN if unclustered. Takes time n^2, memory n."""
     rows, clusters, sizes = _clustered(labels)
     if len(sizes) < 2:
         raise InputError("the silhouette needs at least two clusters")
     values = np.full(len(labels), np.nan)
-    values[rows] = _silhouettes(points, rows, clusters, np.arange(len(rows)), np.argsort(clusters, kind="stable"))[0]
+    by_cluster = np.argsort(clusters, kind="stable")
+    values[rows] = _silhouettes(points, space, rows, clusters, np.arange(len(rows)), by_cluster)[0]
     return values
 
 
@@ -194,6 +218,7 @@ def _draw(
 
 def _silhouettes(
     points: Any,
+    space: FeatureMap | None,
     rows: np.ndarray,
     clusters: np.ndarray,
     queries: np.ndarray,
@@ -205,7 +230,7 @@ def _silhouettes(
     Queries and references are places in `rows`; the references are sorted by cluster and cover every one. When they
     are only a sample, `halves` splits each cluster's in two by sign.
     """
-    distances_from = _Distances(points, rows[references])
+    distances_from = _Distances(points, space, rows[references])
     drawn = np.bincount(clusters[references])
     starts = np.cumsum(drawn) - drawn
     is_reference = np.zeros(len(rows), bool)
@@ -248,28 +273,38 @@ def _silhouettes(
 
 
 class _Distances:
-    """Euclidean distances from any rows to a fixed set of rows, by one matrix product in double precision."""
+    """Distances from any rows to a fixed set of rows, by one matrix product in double precision."""
 
-    def __init__(self, points: Any, targets: np.ndarray) -> None:
-        self._points = points
-        self._dense = isinstance(points, np.ndarray)
-        # A large offset would cancel every digit in |x|^2 - 2xy + |y|^2.
-        some = targets[:: len(targets) // 32 + 1]
-        self._centre = np.sort(points[some], axis=0)[len(some) // 2].astype(np.float64) if self._dense else None
+    def __init__(self, points: Any, space: FeatureMap | None, targets: np.ndarray) -> None:
+        self._points, self._dense = points, isinstance(points, np.ndarray)
+        self._cosine, self._scales = (space.cosine, space.scales) if space else (False, None)
+        self._centre = np.zeros(1)
+        if self._dense and not self._cosine:
+            # A large offset would cancel every digit in |x|^2 - 2xy + |y|^2.
+            some = targets[:: len(targets) // 32 + 1]
+            self._centre = np.sort(points[some], axis=0)[len(some) // 2].astype(np.float64)
         taken, self._norms = self._take(targets)
         self._targets = taken.T if self._dense else taken.T.tocsr()
 
     def _take(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         if self._dense:
             taken = self._points[rows] - self._centre
+            if self._scales is not None:
+                taken /= self._scales
+            np.clip(taken, -_LARGEST, _LARGEST, out=taken)
             return taken, np.einsum("ij,ij->i", taken, taken)
         taken = self._points[rows].astype(np.float64)
+        if self._scales is not None:
+            taken.data /= self._scales[taken.indices]
         return taken, taken.multiply(taken) @ np.ones(taken.shape[1])
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         taken, norms = self._take(rows)
         squares = (-2 * taken) @ self._targets
         squares = squares if self._dense else squares.toarray()
+        if self._cosine:
+            lengths = np.sqrt(norms)[:, None] * np.sqrt(self._norms)
+            return np.abs(1 + squares / (2 * np.maximum(lengths, 1e-300)))
         squares += norms[:, None]
         squares += self._norms
         return np.sqrt(np.abs(squares, out=squares), out=squares)

@@ -94,8 +94,6 @@ class Clustering(Section):
     def _refuse_impossible(self) -> Self:
         if self.method == "kmeans" and self.n_clusters == "auto":
             raise ValueError("method: kmeans cannot choose the number of clusters; give n_clusters")
-        if self.method == "kmeans" and self.min_cluster_size > 1:
-            raise ValueError("method: kmeans cannot keep to a min_cluster_size")
         if self.sigma and self.gamma:
             raise ValueError("sigma and gamma both set the kernel's width; give one")
         if (self.sigma or self.gamma) and self.kernel not in ("gaussian", "laplacian"):
@@ -106,8 +104,6 @@ class Clustering(Section):
             raise ValueError("min_cluster_size needs method: spectral and assign_labels: cut")
         if self.solver == "none" and self.assign_labels != "cut":
             raise ValueError(f"assign_labels: {self.assign_labels} needs eigenvectors, and solver: none finds none")
-        if self.min_cluster_size > 1 and (self.assign_labels != "cut" or self.method == "kmeans"):
-            raise ValueError("min_cluster_size needs method: spectral and assign_labels: cut")
         if self.solver == "none" and self.laplacian == "unnormalized":
             raise ValueError("solver: none minimises the normalised cut; laplacian: unnormalized needs an eigensolver")
         return self

@@ -28,9 +28,7 @@ _LARGEST = 1e17
 
 
 def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
-    n_rows, n_columns = points.shape
-    if n_columns <= _DENSE_COLUMNS or points.nnz >= _DENSE_SHARE * n_rows * n_columns:
-        # Sparse in storage only, like most LIBSVM tables: it gets the answer that the dense file would.
+    if is_nearly_dense(points):
         return pipeline.cluster_points(points.toarray(), settings, watch)
     if settings.search not in ("auto", "exact"):
         raise InputError(f"search: {settings.search} needs dense features, and these are sparse: use auto or exact")
@@ -38,7 +36,7 @@ def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
         raise InputError(f"project: {settings.project} needs dense features, and these are sparse: leave it unset")
 
     with watch.stage("features"):
-        feature_map = _fit_map(canonical(points), settings)
+        feature_map = fit_map(points, settings)
         usable, mapped = map_rows(feature_map, points)
         firsts, nodes, counts = _collapse(mapped)
         pipeline.check_cluster_count(settings, len(firsts), "distinct row" + "s" * (len(firsts) != 1))
@@ -59,6 +57,12 @@ def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
     return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
 
 
+def is_nearly_dense(points: Any) -> bool:
+    """Sparse in storage only, like most LIBSVM tables: it gets the answer that the dense file would."""
+    n_rows, n_columns = points.shape
+    return n_columns <= _DENSE_COLUMNS or points.nnz >= _DENSE_SHARE * n_rows * n_columns
+
+
 def map_rows(feature_map: FeatureMap, points: Any) -> tuple[NDArray[np.bool_], sparse.csr_array]:
     """Which rows have a place under a map that does not centre, and those rows in float32."""
     points = canonical(points)
@@ -76,7 +80,8 @@ def map_rows(feature_map: FeatureMap, points: Any) -> tuple[NDArray[np.bool_], s
     return usable, mapped if usable.all() else mapped[usable]
 
 
-def _fit_map(points: sparse.csr_array, settings: Clustering) -> FeatureMap:
+def fit_map(points: Any, settings: Clustering) -> FeatureMap:
+    points = canonical(points)
     if settings.metric == "cosine" or not points.nnz:
         return FeatureMap(cosine=settings.metric == "cosine")
     (n_rows, n_columns), values = points.shape, points.data.astype(np.float64)

@@ -5,30 +5,34 @@ import click
 
 from osdsc.data.spec import DataSpec
 from osdsc.scores import Scores
+from osdsc.settings import Clustering
 from osdsc.trial import Trial
 from osdsc_cli.commands import options
 from osdsc_cli.console import print_json, say
 from osdsc_cli.summary import print_scores
 from osdsc_cli.targets import run_once
+from osdsc_cli.yaml_tree import Node, validate
 
 
 @click.command()
 @click.argument("labels")
 @click.argument("path", metavar="INPUT")
 @click.option("--graph", is_flag=True, help=DataSpec.model_fields["graph"].description)
+@options.set_option("The metric or scale that fit was given, such as metric=cosine. May be repeated.")
 @options.json_option
 @options.master_option
 @options.data_options
-def score(labels: str, path: str, as_json: bool, master: str | None, **data: Any) -> None:
+def score(labels: str, path: str, settings: dict[str, Node], as_json: bool, master: str | None, **data: Any) -> None:
     """Score LABELS, from osdsc or any other tool, against the rows of INPUT.
 
-    Rows are joined by id when there is one, and those labelled -1 are left out. The silhouette is Euclidean, on the
-    feature columns as read; the other scores need --truth.
+    Rows are joined by id when there is one, and those labelled -1 are left out. The silhouette sees the features
+    as fit does, standardised if their units differ; the other scores need --truth.
 
     \b
       osdsc score labels.csv penguins.csv --truth species --exclude year --json
     """
-    result = run_once(Trial(data=options.data_spec(path, data), labels=labels), master)
+    clustering = validate(Clustering, Node(settings, ""))
+    result = run_once(Trial(data=options.data_spec(path, data), clustering=clustering, labels=labels), master)
     for note in result.notes:
         say(note)
     scores = result.scores or Scores()

@@ -3,8 +3,13 @@ import pytest
 from scipy import optimize, sparse
 from sklearn import datasets, metrics
 
+from osdsc.data import DataSpec
 from osdsc.errors import InputError
+from osdsc.features import scoring_space
+from osdsc.in_process import run_in_process
 from osdsc.scores import EXACT, Contingency, Scores, agreement, contingency, score, silhouette_values, with_silhouette
+from osdsc.settings import Clustering
+from osdsc.trial import Output, Trial
 
 
 @pytest.mark.parametrize(("n_clusters", "n_classes"), [(1, 1), (1, 4), (4, 1), (5, 5), (3, 40), (40, 3), (400, 400)])
@@ -92,3 +97,25 @@ def test_nothing_clustered():
 def test_lengths_must_agree():
     with pytest.raises(InputError, match="3 labels but the truth has 2"):
         score(np.zeros(3, int), np.zeros(2))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_silhouette_follows_the_metric(form):
+    points, labels = sparse.random_array((200, 60), density=0.05, rng=0).toarray(), np.arange(200) % 3
+    space = scoring_space(form(points), Clustering(metric="cosine"))
+    some = points.any(axis=1)
+    expected = metrics.silhouette_samples(points[some], labels[some], metric="cosine")
+    assert silhouette_values(form(points[some]), labels[some], space) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("settings", [{}, {"scale": "none"}, {"metric": "cosine"}])
+def test_fit_and_score_measure_the_space_that_was_clustered(tmp_path, settings):
+    rng, truth = np.random.default_rng(0), np.arange(300) % 3
+    points = np.c_[1000 * rng.normal(size=300), rng.normal(size=(300, 3)) + 10 * np.eye(3)[truth]]
+    np.save(tmp_path / "x.npy", points)
+    shared = {"data": DataSpec(path=str(tmp_path / "x.npy")), "clustering": Clustering(n_clusters=3, **settings)}
+    labels = str(tmp_path / "labels.npy")
+    fitted = run_in_process(Trial(**shared, output=Output(labels=labels))).scores.silhouette
+    assert run_in_process(Trial(**shared, labels=labels)).scores.silhouette == pytest.approx(fitted)
+    seen, metric = points if settings else points / points.std(axis=0), settings.get("metric", "euclidean")
+    assert fitted == pytest.approx(metrics.silhouette_score(seen, np.load(labels), metric=metric), abs=0.1)

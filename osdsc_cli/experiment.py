@@ -15,12 +15,20 @@ from osdsc.settings import Clustering, Section
 from osdsc.trial import Output, Trial, absolute
 from osdsc_cli.emr.settings import Emr
 from osdsc_cli.targets import IN_PROCESS
+from osdsc_cli.wording import choices_text
 from osdsc_cli.yaml_tree import Node, entries_of, locate, node_at, read_yaml, section_of, validate, with_value
 
 MAX_TRIALS = 10_000
 EMR = "emr"
 
 _PLAN_KEYS = ("name", "sweep", "trials", "repeats")
+# Keys that only some choices of another setting use.
+_NEEDS = {
+    "clustering.max_clusters": ("n_clusters", ("auto",)),
+    "clustering.probes": ("search", ("auto", "cells")),
+    "clustering.search_k": ("search", ("annoy",)),
+    "clustering.trees": ("search", ("annoy", "lsh")),
+}
 
 Combination = dict[str, Node]
 
@@ -56,9 +64,14 @@ class PlannedTrial(Section):
 
     id: str
     swept: dict[str, Any]  # The value of every swept key.
+    chosen: dict[str, Any]  # Those that this trial names itself. Under `trials`, it may name only some.
     repeat: int
     trial: Trial  # Outputs are as the config gave them; `RunFolder.start` places them.
     emr: Emr | None = None
+
+    @property
+    def label(self) -> str:
+        return choices_text(self.chosen, "{}={}", " ")
 
 
 class Experiment(Section):
@@ -85,16 +98,17 @@ def load_experiment(path: Path, overrides: Mapping[str, Node] = {}, master: str 
 
     planned: list[PlannedTrial] = []
     for combination in combinations:
-        variant = _apply(_apply(base, combination), {key: node for key, node in overrides.items() if _is_setting(key)})
+        variant = _apply(base, combination | {key: node for key, node in overrides.items() if _is_setting(key)})
         config = validate(Config, variant)
         _check_count(len(combinations) * config.repeats, node_at(tree, ["repeats"]))
         target = master or (EMR if config.emr else IN_PROCESS)
         if target != IN_PROCESS and not config.model:
             _check_for_spark(config.clustering, variant)
         values = {key: _value_at(config, key) for key in swept}
+        chosen, emr = {key: values[key] for key in combination}, config.emr if target == EMR else None
         for repeat, trial in enumerate(_repeats(config, variant)):
-            emr = config.emr if target == EMR else None
-            planned.append(PlannedTrial(id=f"{len(planned) + 1:04}", swept=values, repeat=repeat, trial=trial, emr=emr))
+            number = f"{len(planned) + 1:04}"
+            planned.append(PlannedTrial(id=number, swept=values, chosen=chosen, repeat=repeat, trial=trial, emr=emr))
     experiment = Experiment(name=config.name or path.stem, target=target, trials=planned)
     for key, node in swept.items():
         if reason := _why_ignored(key, experiment):
@@ -107,7 +121,8 @@ def _is_setting(key: str) -> bool:
 
 
 def _apply(tree: Node, values: Mapping[str, Node]) -> Node:
-    for key, node in values.items():
+    # A whole section goes in before any key inside it, which it would otherwise wipe out.
+    for key, node in sorted(values.items(), key=lambda item: item[0].count(".")):
         tree = with_value(tree, locate(Config, key, node.where)[0], node)
     return tree
 
@@ -200,4 +215,8 @@ def _why_ignored(key: str, experiment: Experiment) -> str | None:
     predicts = all(planned.trial.model for planned in experiment.trials)
     if section == "clustering" and predicts and key != "clustering.threads":
         return "a run with `model` predicts with the model's own settings"
+    if key in _NEEDS:
+        setting, values = _NEEDS[key]
+        if not any(getattr(planned.trial.clustering, setting) in values for planned in experiment.trials):
+            return f"it has no effect unless clustering.{setting} is {' or '.join(values)}"
     return None

@@ -5,16 +5,15 @@ from pathlib import Path
 from osdsc.errors import InputError
 from osdsc_cli.console import print_json, print_table, progress, say
 from osdsc_cli.experiment import Experiment, PlannedTrial
-from osdsc_cli.run_folder import RECORD, RunFolder, RunRecord, default_path
+from osdsc_cli.run_folder import RECORD, RunFolder, RunRecord
 from osdsc_cli.summary import finish_run
 from osdsc_cli.targets import Runner, runner_for
 
 
-def run_locally(experiment: Experiment, out: Path | None, run_id: str | None, as_json: bool) -> int:
+def run_locally(experiment: Experiment, path: Path, as_json: bool) -> int:
     """Do the trials that the run's folder lacks, and return the exit code."""
     runner = runner_for(experiment.target, isolated=len(experiment.trials) > 1)
     record = RunRecord.of(experiment)
-    path = out or (Path("runs", run_id) if run_id else default_path(experiment.name))
     is_new = not (path / RECORD).exists()
     folder = RunFolder.open(path, record)
     with folder.locked():
@@ -37,7 +36,7 @@ def _run_pending(folder: RunFolder, runner: Runner) -> None:
         say(f"{len(trials) - len(pending)} of {len(trials)} trials are already done in {folder.path}")
     results = []
     for planned in pending:
-        title = f"trial {int(planned.id)}/{len(trials)} {_settings_of(planned)}".strip() if len(trials) > 1 else ""
+        title = _title(planned, len(trials)) if len(trials) > 1 else ""
         with progress(title) as show:
             result = runner(folder.start(planned), show, folder.trial_folder(planned) / "spark.log")
         folder.record(planned, result)
@@ -48,17 +47,17 @@ def _run_pending(folder: RunFolder, runner: Runner) -> None:
         raise InputError(results[0].error)
 
 
-def _settings_of(planned: PlannedTrial) -> str:
-    swept = [f"{key}={value}" for key, value in planned.swept.items() if value is not None]
-    return " ".join(swept + [f"repeat={planned.repeat}"] * bool(planned.repeat))
+def _title(planned: PlannedTrial, n_trials: int) -> str:
+    settings, repeat = planned.swept and planned.label, planned.repeat and f"repeat={planned.repeat}"
+    return " ".join(part for part in (f"trial {int(planned.id)}/{n_trials}", settings, repeat) if part)
 
 
-def print_plan(experiment: Experiment, as_json: bool) -> None:
-    """Check the inputs and list the trials, without running any."""
+def print_plan(experiment: Experiment, path: Path, as_json: bool) -> None:
+    """Check the inputs and outputs, and list the trials, without running any."""
     runner_for(experiment.target)
-    RunRecord.of(experiment)
+    RunFolder.look(path, RunRecord.of(experiment)).check_outputs()
     if as_json:
         print_json(experiment.model_dump(mode="json"))
     else:
-        rows = [(planned.id, *planned.swept.values(), planned.repeat) for planned in experiment.trials]
-        print_table(rows, header=["trial", *experiment.swept_keys, "repeat"])
+        rows = [(planned.id, planned.label, planned.repeat) for planned in experiment.trials]
+        print_table(rows, header=["trial", "setting", "repeat"])

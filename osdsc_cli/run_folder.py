@@ -82,7 +82,7 @@ def _first_change(old: Any, new: Any, key: str) -> str | None:
     if key == "trials":
         changes = (_first_change(before, after, "") for before, after in zip(old, new, strict=True))
     elif isinstance(old, dict) and isinstance(new, dict):
-        prefix = f"{key}." if key not in ("", "trial", "swept") else ""
+        prefix = f"{key}." if key not in ("", "trial", "swept", "chosen") else ""
         changes = (_first_change(old.get(name), new.get(name), prefix + name) for name in old | new)
     else:
         return f"{key} was {old}, and is now {new}"
@@ -109,6 +109,14 @@ class RunFolder:
     @classmethod
     def open(cls, path: Path, record: RunRecord) -> Self:
         """Create the run's folder, or carry on in one that holds this same run."""
+        folder = cls.look(path, record)
+        if not (path / RECORD).exists():
+            storage.write_bytes(str(path / RECORD), record.model_dump_json(indent=1).encode())
+        return folder
+
+    @classmethod
+    def look(cls, path: Path, record: RunRecord) -> Self:
+        """What `open` would give or refuse, with nothing written."""
         if (path / RECORD).exists():
             folder = cls.load(path)
             folder.run_record.check_same(record, str(path))
@@ -117,7 +125,6 @@ class RunFolder:
             raise InputError(f"{path} is a file, and a run needs a folder")
         if taken := [name for name in OWN_NAMES if (path / name).exists()]:
             raise InputError(f"{path} is not a run folder, and a run would replace its {taken[0]}")
-        storage.write_bytes(str(path / RECORD), record.model_dump_json(indent=1).encode())
         return cls(path, record)
 
     @contextmanager
@@ -157,11 +164,14 @@ class RunFolder:
 
     def check_outputs(self) -> None:
         """Refuse, before any work, to replace something that this run did not write."""
+        own = [self.path.resolve() / name for name in OWN_NAMES]
         for planned in self.pending():
-            if self._was_interrupted(planned):
-                continue
             for name, address in self.outputs(planned):
-                if address and storage.exists(address + COMPLETE * is_folder(address)):
+                if not address:
+                    continue
+                if any(map(Path(address).resolve().is_relative_to, own)):
+                    raise InputError(f"{address} is a name that the run folder needs: change output.{name}")
+                if not self._was_interrupted(planned) and storage.exists(address + COMPLETE * is_folder(address)):
                     raise InputError(f"{address} already exists: move it, or change output.{name}")
 
     def start(self, planned: PlannedTrial, default_labels: str | None = None) -> Trial:
@@ -193,7 +203,7 @@ class RunFolder:
     def write_report(self) -> Path:
         from osdsc_cli.report import Entry, write_report
 
-        entries = [Entry(each.swept, each.repeat, each.trial, self.result(each)) for each in self.experiment.trials]
+        entries = [Entry(each.chosen, each.repeat, each.trial, self.result(each)) for each in self.experiment.trials]
         write_report(self.path / REPORT, self.experiment.name, entries)
         return self.path / REPORT
 

@@ -25,7 +25,10 @@ _REMOTE = re.compile(r"yarn|(spark|k8s)://.+|local-cluster\[.+\]")
 _STOP_SECONDS = 10
 
 
-def require_java() -> None:
+def check_master(master: str) -> None:
+    """Refuse, before any work, a mistyped master or a missing Java."""
+    if not (_LOCAL.fullmatch(master) or _REMOTE.fullmatch(master)):
+        raise InputError(f"--master {master}: give local[N], local[*], spark://HOST:PORT or yarn")
     home = os.environ.get("JAVA_HOME")
     if not shutil.which(Path(home, "bin", "java") if home else "java"):
         where = f"JAVA_HOME ({home}) has no bin/java" if home else "there is no java on the PATH"
@@ -34,8 +37,6 @@ def require_java() -> None:
 
 def submit(trial: Trial, master: str, on_stage: OnStep, log: Path | None = None) -> TrialResult:
     """Run the trial and wait for its result. Spark's own output goes to `log`."""
-    if not (_LOCAL.fullmatch(master) or _REMOTE.fullmatch(master)):
-        raise InputError(f"--master {master}: give local[N], local[*], spark://HOST:PORT or yarn")
     with tempfile.TemporaryDirectory(prefix="osdsc-") as name:
         folder = Path(name)
         trial_file, result_file, log = folder / "trial.json", folder / "result.json", log or folder / "spark.log"

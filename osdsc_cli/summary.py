@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,11 +16,13 @@ if TYPE_CHECKING:
     from osdsc_cli.run_folder import RunFolder
 
 SCORE_TITLES = {"ari": "ARI", "rand": "Rand", "nmi": "NMI", "accuracy": "accuracy", "silhouette": "silhouette"}
+# Few enough for a terminal's width. summary.csv has the others.
+_COLUMNS = {"seconds": "seconds", "peak_mb": "peak MB", "cost": "cost $", "ari": "ARI", "silhouette": "silhouette"}
 _SIZES_SHOWN = 20
 _RUNNERS_UP = 4
 
 
-def print_result(result: TrialResult, saved: Output, report: Path | None = None) -> None:
+def print_result(result: TrialResult, saved: Output, report: str | None = None) -> None:
     print_table([*_describe(result, saved), *([("report", report)] if report else [])])
     for doubt in result.doubts:
         warn(doubt)
@@ -131,23 +132,15 @@ def _by_trial(messages: list[tuple[str, str]], n_trials: int) -> Iterator[str]:
 
 
 def _print_sweep(folder: "RunFolder") -> None:
-    from osdsc_cli.tables import summary_rows
+    from osdsc_cli.tables import repeats_together, summarize
 
-    keys = folder.experiment.swept_keys
-    rows = summary_rows(folder.rows(), keys)
-    measures = {"seconds": "seconds", "total_seconds": "total", "peak_mb": "peak MB", "cost": "cost $", **SCORE_TITLES}
-    shown = [name for name in (*measures, "recall") if any(row[f"{name}_mean"] is not None for row in rows)]
-    print_table(
-        [
-            [
-                *("-" if row[key] is None else row[key] for key in keys),
-                f"{row['ok']}/{row['ok'] + row['failed']}",
-                *(_mean_and_spread(row[f"{name}_mean"], row[f"{name}_std"]) for name in shown),
-            ]
-            for row in rows
-        ],
-        header=[*keys, "ok", *(measures.get(name, name) for name in shown)],
-    )
+    lines = []
+    for group in repeats_together(folder.rows()):
+        row, planned = summarize(group), folder.experiment.trials[int(group[0]["trial"]) - 1]
+        spreads = {title: _mean_and_spread(row[f"{name}_mean"], row[f"{name}_std"]) for name, title in _COLUMNS.items()}
+        lines.append({"setting": planned.label, "failed": row["failed"] or "-", **spreads})
+    header = [title for title in lines[0] if any(line[title] != "-" for line in lines)]
+    print_table([[line[title] for title in header] for line in lines], header)
 
 
 def _mean_and_spread(mean: float | None, spread: float | None) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import statistics
+from itertools import groupby
 from typing import Any
 
 from osdsc.scores import Scores
@@ -43,21 +44,23 @@ def result_row(planned: PlannedTrial, result: TrialResult) -> Row:
 
 
 def summary_rows(rows: list[Row], swept_keys: list[str]) -> list[Row]:
-    """For each combination, the mean and the sample standard deviation over the repeats that succeeded."""
-    groups: dict[int, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(int(row["trial"]) - row["repeat"], []).append(row)
-    summaries = []
-    for group in groups.values():
-        succeeded = [row for row in group if row["status"] == "ok"]
-        summary = {key: group[0][key] for key in swept_keys}
-        summary |= {"ok": len(succeeded), "failed": len(group) - len(succeeded)}
-        for name in _SUMMARIZED:
-            values = [row[name] for row in succeeded if row[name] is not None]
-            summary[f"{name}_mean"] = statistics.fmean(values) if values else None
-            summary[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
-        summaries.append(summary)
-    return summaries
+    return [{key: group[0][key] for key in swept_keys} | summarize(group) for group in repeats_together(rows)]
+
+
+def repeats_together(rows: list[Row]) -> list[list[Row]]:
+    """The rows of each combination. Its repeats have consecutive numbers."""
+    return [list(group) for _, group in groupby(rows, lambda row: int(row["trial"]) - row["repeat"])]
+
+
+def summarize(repeats: list[Row]) -> Row:
+    """The mean and the sample standard deviation over the repeats that succeeded."""
+    succeeded = [row for row in repeats if row["status"] == "ok"]
+    summary: Row = {"ok": len(succeeded), "failed": len(repeats) - len(succeeded)}
+    for name in _SUMMARIZED:
+        values = [row[name] for row in succeeded if row[name] is not None]
+        summary[f"{name}_mean"] = statistics.fmean(values) if values else None
+        summary[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
+    return summary
 
 
 def to_csv(rows: list[Row]) -> bytes:

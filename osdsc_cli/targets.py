@@ -28,15 +28,15 @@ def runner_for(master: str | None, isolated: bool = False) -> Runner:
         return _run_in_child if isolated else _run_here
     from osdsc_cli import spark_submit
 
-    spark_submit.require_java()
+    spark_submit.check_master(str(master))
     return lambda trial, on_step, log: spark_submit.submit(trial, str(master), on_step, log)
 
 
-def run_once(trial: Trial, master: str | None, report: Path | None = None) -> TrialResult:
+def run_once(trial: Trial, master: str | None, report: str | None = None) -> TrialResult:
     """Run a trial with no run folder. Its failure is an error."""
     on_spark = master not in (None, IN_PROCESS)
     runner = runner_for(master)
-    others = [str(report)] if report else []
+    others = [report] if report else []
     if on_spark or report or storage.is_remote(trial.data.path or ""):  # Else the engine's own check is soon enough.
         trial.check_outputs(open_source(trial.data), *others)
     for address in [*(address for _, address in trial.output if address), *others]:

@@ -164,6 +164,9 @@ def _suggestion(section: type[BaseModel], name: str, parents: list[str]) -> str:
         if (below := section_of(field.annotation))
         for inner in below.model_fields
     } | {key: key for key in section.model_fields}
+    outer, _, inner = name.partition(".")
+    if outer in section.model_fields:
+        return f"write {inner} inside `{outer}:`, since only sweep, trials and --set take dotted keys"
     wanted = "n_clusters" if name == "k" else name.lower().rpartition(".")[2]
     if nearest := difflib.get_close_matches(wanted, known, n=1):
         return f"did you mean {'.'.join([*parents, known[nearest[0]]])}?"

@@ -15,7 +15,7 @@ from osdsc.threads import thread_count
 
 MB = 1e6
 _SAMPLE_SECONDS = 0.05
-_LIBRARIES = ("osdsc", "numpy", "numba", "scipy", "pyarrow", "sklearn", "pyspark", "faiss", "duckdb")
+_LIBRARIES = ("osdsc", "numpy", "numba", "scipy", "pyarrow", "sklearn", "pyspark", "faiss")
 
 
 def versions() -> dict[str, str]:

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import click
@@ -21,9 +20,11 @@ from osdsc_cli.yaml_tree import Node, validate
 @click.option("--seed", metavar="N", help=Clustering.model_fields["seed"].description)
 @options.preset_option
 @options.set_option("Any clustering setting, such as n_neighbors=15. May be repeated.")
-@click.option("--model", metavar="FILE", help="Save a model, for osdsc predict.")
-@click.option("--embedding", metavar="FILE", help="Save the embedding and its eigenvalues, as .npz.")
-@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML report.")
+@click.option("--model", type=options.NOT_EMPTY, metavar="FILE", help="Save a model, for osdsc predict.")
+@click.option(
+    "--embedding", type=options.NOT_EMPTY, metavar="FILE", help="Save the embedding and its eigenvalues, as .npz."
+)
+@click.option("--report", type=options.NOT_EMPTY, metavar="FILE", help="Write an HTML report.")
 @options.master_option
 @options.data_options
 def fit(
@@ -35,7 +36,7 @@ def fit(
     settings: dict[str, Node],
     model: str | None,
     embedding: str | None,
-    report: Path | None,
+    report: str | None,
     master: str | None,
     **data: Any,
 ) -> None:

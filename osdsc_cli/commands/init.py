@@ -30,5 +30,7 @@ def init(path: Path, example: str) -> None:
     if path.exists():
         raise InputError(f"{path} already exists: name another file, as in `osdsc init other.yaml`")
     storage.write_bytes(str(path.with_name(SCHEMA)), (bundled("configs") / SCHEMA).read_bytes())
-    storage.write_bytes(str(path), _SCHEMA_HINT.encode() + examples()[example].read_bytes())
-    click.echo(f"Wrote {path} and {SCHEMA}. Next: osdsc run {shlex.quote(str(path))}")
+    command = f"osdsc run {shlex.quote(str(path))}"
+    text = examples()[example].read_text(encoding="utf-8").replace("osdsc run THIS.yaml", command)
+    storage.write_bytes(str(path), (_SCHEMA_HINT + text).encode())
+    click.echo(f"Wrote {path} and {SCHEMA}. Next: {command}")

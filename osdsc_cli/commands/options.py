@@ -29,6 +29,18 @@ _DATA_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+class _NotEmpty(click.ParamType):
+    """An unset shell variable must not pass for an option that was left out."""
+
+    name = "text"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value or self.fail("it is empty", param, ctx)
+
+
+NOT_EMPTY = _NotEmpty()
+
+
 def data_options(command: Command) -> Command:
     for flag, kind in reversed(_DATA_OPTIONS.items()):
         field = DataSpec.model_fields[flag.partition("/")[0].removeprefix("--").replace("-", "_")]
@@ -60,10 +72,19 @@ def set_option(help: str) -> Callable[[Command], Command]:
 
 
 labels_option = click.option(
-    "-o", "--output", "labels", required=True, metavar="LABELS", help="Where the labels go: .npy, .csv or .parquet."
+    "-o",
+    "--output",
+    "labels",
+    type=NOT_EMPTY,
+    required=True,
+    metavar="LABELS",
+    help="Where the labels go: .npy, .csv or .parquet.",
 )
 master_option = click.option(
-    "--master", metavar="URL", help="Run on Spark: local[4], spark://HOST:PORT or yarn. none stays in this process."
+    "--master",
+    type=NOT_EMPTY,
+    metavar="URL",
+    help="Run on Spark: local[4], spark://HOST:PORT or yarn. none stays in this process.",
 )
 preset_option = click.option(
     "--preset", type=click.Choice(list(PRESETS), case_sensitive=False), help="A paper's method, as published."

@@ -9,7 +9,7 @@ from osdsc_cli.targets import run_once
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", type=options.NOT_EMPTY)
 @click.argument("path", metavar="INPUT")
 @options.labels_option
 @options.master_option

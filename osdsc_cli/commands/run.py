@@ -7,6 +7,7 @@ from osdsc.errors import InputError
 from osdsc_cli.commands import options
 from osdsc_cli.experiment import EMR, load_experiment
 from osdsc_cli.local_run import print_plan, run_locally
+from osdsc_cli.run_folder import default_path
 from osdsc_cli.yaml_tree import Node
 
 
@@ -15,11 +16,13 @@ from osdsc_cli.yaml_tree import Node
 @options.master_option
 @options.preset_option
 @options.set_option("Any key of the config, such as clustering.seed=1. May be repeated.")
-@click.option("--out", metavar="DIR", type=click.Path(path_type=Path), help="[default: runs/<name>-<time>]")
+@click.option("--out", type=options.NOT_EMPTY, metavar="DIR", help="The run's folder.  [default: runs/<name>-<time>]")
 @options.json_option
 @click.option("--dry-run", is_flag=True, help="Check everything and print the plan, but change nothing.")
 @click.option("--detach", is_flag=True, help="EMR: return once the run has started.")
-@click.option("--cluster", "cluster_id", metavar="ID", help="EMR: use a cluster from `osdsc cluster up`.")
+@click.option(
+    "--cluster", "cluster_id", type=options.NOT_EMPTY, metavar="ID", help="EMR: use a cluster from `osdsc cluster up`."
+)
 @click.option("--run-id", metavar="ID", help="Name the run, so that the same command again carries on with it.")
 @click.pass_context
 def run(
@@ -28,7 +31,7 @@ def run(
     master: str | None,
     preset: str | None,
     settings: dict[str, Node],
-    out: Path | None,
+    out: str | None,
     as_json: bool,
     dry_run: bool,
     detach: bool,
@@ -46,6 +49,9 @@ def run(
     """
     if run_id is not None and not re.fullmatch(r"\w[\w.-]{0,127}", run_id, re.ASCII):
         raise InputError(f"--run-id {run_id!r} may hold up to 128 letters, digits, dots, dashes and underscores")
+    if out and "://" in out:
+        raise InputError(f"--out {out}: a run folder is local; output.labels can put the labels on S3")
+    folder = Path(out) if out else None
     if preset:
         settings = {"clustering.preset": Node(preset, "--preset")} | settings
     experiment = load_experiment(config, settings, master)
@@ -55,7 +61,7 @@ def run(
         context.exit(
             run_on_emr(
                 experiment,
-                out=out,
+                out=folder,
                 dry_run=dry_run,
                 detach=detach,
                 cluster_id=cluster_id,
@@ -65,7 +71,8 @@ def run(
         )
     if detach or cluster_id:
         raise InputError(f"{'--detach' if detach else '--cluster'} is for EMR: it needs an emr section and no --master")
+    folder = folder or (Path("runs", run_id) if run_id else default_path(experiment.name))
     if dry_run:
-        print_plan(experiment, as_json)
+        print_plan(experiment, folder, as_json)
     else:
-        context.exit(run_locally(experiment, out, run_id, as_json))
+        context.exit(run_locally(experiment, folder, as_json))

@@ -15,7 +15,7 @@ from osdsc_cli.yaml_tree import Node, validate
 
 
 @click.command()
-@click.argument("labels")
+@click.argument("labels", type=options.NOT_EMPTY)
 @click.argument("path", metavar="INPUT")
 @click.option("--graph", is_flag=True, help=DataSpec.model_fields["graph"].description)
 @options.set_option("The metric or scale that fit was given, such as metric=cosine. May be repeated.")

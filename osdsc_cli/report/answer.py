@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from osdsc_cli.report import wording
+from osdsc_cli import wording
 from osdsc_cli.report.markup import Content, Html, folded, tag
 from osdsc_cli.report.measures import (
     ACCURACY,
@@ -16,6 +16,7 @@ from osdsc_cli.report.measures import (
     TIME,
     Measure,
     Setting,
+    group,
     is_number,
     measured,
 )
@@ -40,12 +41,27 @@ def find_answer(settings: Sequence[Setting], keys: Sequence[str]) -> Answer:
     if len(done) == 1:
         return _one_setting(done[0], is_sweep=len(settings) > 1)
     # Scores on different data cannot be ranked, and more machines do not aim at a better score.
-    same_data = not any(key.split(".")[0] == "data" for key in keys)
-    tunes = any(key.split(".")[0] != "emr" and key != "clustering.threads" for key in keys)
+    inputs = [key for key in keys if key.split(".")[0] == "data"]
+    tuned = [key for key in keys if key.split(".")[0] not in ("data", "emr") and key != "clustering.threads"]
     for measure in ARI, SILHOUETTE:
-        if same_data and tunes and len(measured(done, measure)) > 1:
+        if tuned and not inputs and len(measured(done, measure)) > 1:
             return _best_score(done, measure)
-    return _timing(done, keys)
+    answer = _timing(done, keys)
+    if inputs and (winner := _best_on_every_input(done, inputs, tuned)):
+        headline = f"{winner} has the best adjusted Rand on every input"
+        return answer._replace(headline=headline, sentences=[f"{answer.headline}.", *answer.sentences])
+    return answer
+
+
+def _best_on_every_input(settings: Sequence[Setting], inputs: Sequence[str], tuned: Sequence[str]) -> str | None:
+    """The method that beats the others wherever the same data was given to them, if there is one."""
+    winners = set()
+    for on_input in group((entry for setting in settings for entry in setting.entries), inputs):
+        scores = measured(group(on_input.entries, tuned), ARI)
+        ranked = sorted(scores, key=lambda method: -scores[method].mean)
+        is_clear = len(ranked) > 1 and scores[ranked[0]].mean - scores[ranked[1]].mean >= _ALIKE
+        winners.add(ranked[0].label if is_clear else None)
+    return winners.pop() if len(winners) == 1 else None
 
 
 def _one_setting(setting: Setting, *, is_sweep: bool) -> Answer:
@@ -123,10 +139,9 @@ def with_spread(setting: Setting, measure: Measure) -> Content:
     spread = setting.spread(measure)
     if spread is None:
         return "\N{EN DASH}"
-    return [
-        measure.show(spread.mean),
-        tag("small", f" ±\xa0{measure.show(spread.deviation)}") if spread.deviation else None,
-    ]
+    deviation = spread.deviation or 0
+    is_visible = deviation > _ALIKE * (spread.mean if measure.unit else 1)
+    return [measure.show(spread.mean), tag("small", f" ±\xa0{measure.show(deviation)}") if is_visible else None]
 
 
 def tiles(setting: Setting) -> Html:

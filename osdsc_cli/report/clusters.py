@@ -7,7 +7,8 @@ import numpy as np
 
 from osdsc.portrait import Portrait, Profile, Trait
 from osdsc.trial import TrialResult
-from osdsc_cli.report import charts, scatter, wording
+from osdsc_cli import wording
+from osdsc_cli.report import charts, scatter
 from osdsc_cli.report.charts import Bar, Plot
 from osdsc_cli.report.markup import Content, Html, figure, folded, section, table, tag
 

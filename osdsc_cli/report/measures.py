@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from osdsc.trial import Trial, TrialResult
-from osdsc_cli.report import wording
+from osdsc_cli import wording
 
 
 class Entry(NamedTuple):

@@ -7,14 +7,16 @@ from typing import Any
 
 from osdsc import __version__
 from osdsc.data import storage
-from osdsc_cli.report import answer, clusters, sweep, wording
+from osdsc.settings import Clustering
+from osdsc_cli import wording
+from osdsc_cli.report import answer, clusters, sweep
 from osdsc_cli.report.markup import Content, Html, figure, section, tag
 from osdsc_cli.report.measures import Entry, Setting, group, swept_keys
 
 _NOTHING_FROM_OUTSIDE = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def write_report(path: Path, name: str, entries: Sequence[Entry]) -> None:
+def write_report(path: Path | str, name: str, entries: Sequence[Entry]) -> None:
     """Write the report of the run called `name`."""
     head = [
         tag("meta", charset="utf-8"),
@@ -89,7 +91,10 @@ def _sweep(
 def _record(entry: Entry) -> Html:
     """Enough to make the pictured trial again."""
     trial, result = entry.trial, entry.result
-    given = trial.model_dump(mode="json", include={"data", "clustering", "model"}, exclude_defaults=True)
+    given = trial.model_dump(mode="json", include={"data", "model"}, exclude_defaults=True)
+    # A preset has defaults of its own, and a setting may undo one of them.
+    usual = dict(Clustering(preset=trial.clustering.preset)) | {"preset": None}
+    given["clustering"] = {key: value for key, value in trial.clustering if value != usual[key]}
     lists: dict[str, Mapping[str, Any]] = {"Settings that are not defaults": dict(_flattened(given))}
     if result:
         found = {

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from osdsc.portrait import DESCRIBED_CLUSTERS, Portrait
-from osdsc_cli.report import charts, wording
+from osdsc_cli import wording
+from osdsc_cli.report import charts
 from osdsc_cli.report.charts import Axis, Plot
 from osdsc_cli.report.markup import Content, Html, figure, tag
 from osdsc_cli.report.tsne import tsne

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from osdsc.stopwatch import STAGES, Stage
-from osdsc_cli.report import charts, measures, wording
+from osdsc_cli import wording
+from osdsc_cli.report import charts, measures
 from osdsc_cli.report.answer import with_spread
 from osdsc_cli.report.charts import Axis, Bar, Plot
 from osdsc_cli.report.markup import Content, Html, figure, section, table, tag
@@ -61,10 +62,10 @@ def _charts(entries: Sequence[Entry], keys: Sequence[str], wanted: Sequence[Meas
     return [names, tag("div.figures", (_line_chart(lines, along, measure) for measure in wanted))]
 
 
-def _short_label(setting: Setting) -> str:
-    if len(setting.choices) == 1 and isinstance(value := next(iter(setting.choices.values())), str):
-        return value
-    return setting.label
+def _short_label(setting: Setting, among: Sequence[Setting]) -> str:
+    """Only the value, when it is a word and no other key is in play."""
+    keys = {key for other in among for key in other.choices}
+    return value if len(keys) == 1 and isinstance(value := setting.choices.get(keys.pop()), str) else setting.label
 
 
 def _bar_chart(settings: Sequence[Setting], measure: Measure) -> Html:
@@ -75,7 +76,8 @@ def _bar_chart(settings: Sequence[Setting], measure: Measure) -> Html:
         note += f"; the best {_MOST_BARS} of {len(spreads):,}"
     paint = charts.MUTED if measure.unit else charts.ACCENT
     rows = [
-        Bar(_short_label(setting), spreads[setting].mean, with_spread(setting, measure), paint) for setting in shown
+        Bar(_short_label(setting, shown), spreads[setting].mean, with_spread(setting, measure), paint)
+        for setting in shown
     ]
     return figure(measure.title, charts.bars(rows), note=note)
 
@@ -125,7 +127,7 @@ def stage_shares(settings: Sequence[Setting]) -> Html | None:
     if len(settings) == 1:
         return figure("Time in each stage", charts.bars([part(timed[0], stage) for stage in stages]))
     shown = timed[:: -(-len(timed) // _MOST_BARS)]
-    rows = [(_short_label(setting), [part(setting, stage) for stage in stages]) for setting in shown]
+    rows = [(_short_label(setting, shown), [part(setting, stage) for stage in stages]) for setting in shown]
     return figure(
         "Each stage's share of the time",
         charts.legend((stage, charts.color(STAGES.index(stage))) for stage in stages),

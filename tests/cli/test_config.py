@@ -30,6 +30,20 @@ def test_listed_trials_do_not_leak_into_each_other(config):
     first, second, third = load_experiment(config(text)).trials
     assert (first.trial.clustering.search, second.trial.clustering.search) == ("annoy", "auto")
     assert third.swept == {"clustering.preset": None, "clustering.n_neighbors": "auto"}
+    assert [each.label for each in (first, second, third)] == ["preset=thesis", "n_neighbors=7", "the base settings"]
+
+
+@pytest.mark.parametrize(
+    ("plan", "given"),
+    [
+        ("sweep: {data.rows: [10, 20], data: [{dataset: digits}]}", {}),
+        ("trials: [{data.rows: 10}, {data.rows: 20}]\nsweep: {data: [{dataset: digits}]}", {}),
+        ("sweep: {data.rows: [10, 20]}", {"data": "{dataset: digits}"}),
+    ],
+)
+def test_a_replaced_section_keeps_the_keys_swept_inside_it(config, plan, given):
+    trials = load_experiment(config(IRIS + plan), overrides(**given)).trials
+    assert [(each.trial.data.dataset, each.trial.data.rows) for each in trials] == [("digits", 10), ("digits", 20)]
 
 
 def test_a_swept_section_is_replaced_whole(config):
@@ -110,6 +124,8 @@ BAD_CONFIGS = [
     (IRIS + "sweep:\n  repeats: [1, 2]", "line 3: repeats is the same for the whole run"),
     (IRIS + "sweep:\n  clustering.coarsen: [driver]", "line 3: clustering.coarsen is swept, but only a run on Spark"),
     (IRIS + "model: m.npz\nsweep:\n  clustering.n_clusters: [2]", "line 4: clustering.n_clusters is swept, but"),
+    (IRIS + "sweep:\n  clustering.trees: [5, 50]", "line 3: clustering.trees is swept, but it has no effect unless"),
+    (IRIS + "clustering.seed: 3", "line 2: unknown key clustering.seed; write seed inside `clustering:`"),
     (IRIS + "emr:\n", "line 2: emr.s3 is required"),
     (IRIS + "clustering: 3", "line 2: clustering: must hold `key: value` pairs"),
     ("name: x\ndata:\n  rows: 5", "line 2: data: give exactly one of path, dataset and generate"),

@@ -37,6 +37,11 @@ def test_the_schema_and_the_reference_are_current():
     assert reference.PAGE.read_text() == reference.page(), STALE
 
 
+def test_a_starter_config_says_how_to_run_itself(osdsc):
+    osdsc("init", "my sweep.yaml", "--example", "sweep")
+    assert "osdsc run 'my sweep.yaml' --out" in Path("my sweep.yaml").read_text()
+
+
 def test_init_spares_an_existing_config(osdsc):
     Path("osdsc.yaml").write_text("mine")
     assert "already exists" in osdsc("init", code=2).stderr

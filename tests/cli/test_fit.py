@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -95,6 +96,7 @@ def test_an_undefined_score_is_null_with_its_reason(osdsc, blobs):
         ("fit x.npy -k 3 -o y.npy --report x.npy", "is an input"),
         ("fit x.npy -k 3 -o y.npy --model ./y.npy", "named twice"),
         ("fit x.npy -k 3 -o y.npy --embedding e.npz --set method=kmeans", "no embedding"),
+        ("fit x.npy -k 3 -o y.npy --report gs://bucket/r.html", "a local path or an s3:// address"),
         ("predict x.npy x.csv -o y.npy", "not an osdsc model"),
         ("score missing.npy x.npy", "missing.npy"),
     ],
@@ -106,6 +108,15 @@ def test_bad_input_is_one_line_and_changes_nothing(osdsc, blobs, arguments, caus
     *progress, message = result.stderr.splitlines()
     assert cause in message and progress in ([], ["read"])
     assert not result.stdout and files() == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["fit x.npy -o ''", "predict '' x.npy -o y.npy", "score '' x.npy", "run c.yaml --master ''", "run c.yaml --out ''"],
+)
+def test_an_unset_shell_variable_is_refused(osdsc, blobs, config, arguments):
+    config("data: {path: x.npy}")
+    assert "it is empty" in osdsc(*shlex.split(arguments), code=2).stderr
 
 
 def test_predict_spares_its_model(osdsc, blobs):

@@ -129,6 +129,8 @@ def test_a_run_never_replaces_the_output_of_another(osdsc, blobs, config):
         ("--set=clustering.k=3", "did you mean clustering.n_clusters?"),
         ("--set=output.labels=x.npy", "is an input"),
         ("--set=model=missing.npz", "no such model"),
+        ("--set=output.labels=out/results.csv", "a name that the run folder needs"),
+        ("--out=s3://bucket/runs", "a run folder is local"),
         ("--run-id=../x", "letters, digits"),
         ("--detach", "is for EMR"),
     ],
@@ -142,6 +144,19 @@ def test_a_dry_run_lists_the_trials_and_writes_nothing(osdsc, config):
     plan = json.loads(osdsc("run", config(NOISY), "--dry-run", "--json").stdout)
     assert [each["trial"]["clustering"]["seed"] for each in plan["trials"]] == [0, 1, 2]
     assert list(Path().iterdir()) == [Path("c.yaml")]
+
+
+def test_a_dry_run_refuses_what_the_run_would(osdsc, blobs, config):
+    config(ONE + "output: {labels: y.npy}").with_name("y.npy").touch()
+    assert "y.npy already exists" in osdsc("run", "c.yaml", "--dry-run", code=2).stderr
+    assert "give local[N]" in osdsc("run", "c.yaml", "--dry-run", "--master", "locl[2]", code=2).stderr
+
+
+def test_listed_trials_are_named_as_written_in_a_table_that_fits_a_terminal(osdsc, blobs, config):
+    config(ONE + "trials: [{clustering.preset: jupsc}, {clustering.method: kmeans}]")
+    table = osdsc("run", "c.yaml", "--out", "out").stdout.splitlines()
+    assert [line.split()[0] for line in table[1:3]] == ["preset=jupsc", "method=kmeans"] and max(map(len, table)) <= 80
+    assert "null" not in Path("out/report.html").read_text()
 
 
 def test_a_formula_stays_text_in_results(osdsc, blobs, config, read_csv):

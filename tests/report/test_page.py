@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from osdsc.trial import Trial
 from osdsc_cli.report import Entry, write_report
 from tests.report.samples import TRIAL, blobs, clustered, failed, large_grid, swept, thousand_clusters
 
@@ -78,6 +79,18 @@ def test_a_sweep_over_the_method_names_the_best_and_admits_a_close_call(read):
 def test_a_sweep_over_size_leads_with_time(read):
     text = read([swept({"data.generate.n": n}, seconds=n / 1000, ari=1 / n) for n in (1000, 100_000, 10_000)])
     assert text.startswith("From 1 s to 100 s as n goes from 1,000 to 100,000")
+
+
+@pytest.mark.parametrize(("rival", "headline"), [(0.5, "method = a has the best adjusted Rand"), (0.9, "4 settings")])
+def test_a_method_is_named_only_if_it_wins_on_every_input(read, rival, headline):
+    scores = {(10, "a"): 0.3, (10, "b"): 0.2, (20, "a"): 0.8, (20, "b"): rival}
+    text = read([swept({"data.rows": n, "clustering.method": name}, ari=ari) for (n, name), ari in scores.items()])
+    assert text.startswith(headline)
+
+
+def test_the_record_shows_a_setting_that_undoes_its_preset(read):
+    trial = Trial(data=TRIAL.data, clustering={"preset": "thesis", "kernel": "local"})
+    assert "clustering.preset thesis clustering.kernel local" in read([swept({})._replace(trial=trial)])
 
 
 @pytest.mark.parametrize("values", [("auto", 3), (None, 0.5), (True, False), ([1, 2], [3]), (0, -1.5), ({"a": 1}, {})])

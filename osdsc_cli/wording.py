@@ -67,9 +67,10 @@ def value_text(value: object) -> str:
 
 
 def key_text(key: str) -> str:
-    return key.removeprefix("clustering.").removeprefix("data.generate.")
+    """A dotted key, without the part that goes without saying."""
+    return key if key == "data.generate.seed" else key.removeprefix("clustering.").removeprefix("data.generate.")
 
 
-def choices_text(choices: Mapping[str, object]) -> str:
-    pairs = (f"{key_text(key)}\xa0=\xa0{value_text(value)}" for key, value in choices.items())
-    return ", ".join(pairs) or "the base settings"
+def choices_text(choices: Mapping[str, object], pair: str = "{}\xa0=\xa0{}", between: str = ", ") -> str:
+    pairs = (pair.format(key_text(key), value_text(value)) for key, value in choices.items())
+    return between.join(pairs) or "the base settings"

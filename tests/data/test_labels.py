@@ -1,5 +1,6 @@
 import errno
 import os
+import resource
 
 import numpy as np
 import pandas as pd
@@ -123,6 +124,19 @@ def test_an_interrupted_write_leaves_what_was_there(data, tmp_path, monkeypatch,
         write_labels(str(tmp_path / "l.csv"), LABELS, read(data))
     assert (tmp_path / "l.csv").read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "l.csv"]
+
+
+@pytest.mark.parametrize("name", ["l.npy", "l.csv", "l.parquet"])
+def test_a_file_that_does_not_fit_leaves_what_was_there(save, name):
+    path, table = save("old", name), read(generate={"kind": "uniform", "n": 400}, piece_bytes=1 << 20)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(storage.StorageError, match="too large"):
+            write_labels(str(path), np.zeros(400, np.int32), table)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
 
 
 def test_the_fingerprint_follows_the_input(data):

@@ -218,7 +218,8 @@ def replacing(uri: str) -> Iterator[IO[bytes]]:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
         try:
-            with draft.open("xb") as stream:
+            # Given a write-only file, np.save goes round the stream through C's stdio, and misses a full disk.
+            with draft.open("x+b") as stream:
                 if target.exists():
                     draft.chmod(target.stat().st_mode)
                 yield stream

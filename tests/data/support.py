@@ -17,11 +17,12 @@ def read(path=None, piece_bytes=150, **options):
     parts = [piece.read() for piece in pieces]
     np.testing.assert_array_equal(np.concatenate([dense(part.points) for part in parts]), dense(table.points))
     np.testing.assert_array_equal(np.concatenate([part.row_numbers for part in parts]), np.arange(len(table)))
-    for parts in ([piece.read(features=features) for piece in pieces] for features in (True, False)):
-        if table.ids is not None:
-            assert [name for part in parts for name in part.ids.to_pylist()] == table.ids.to_pylist()
-        if table.truth is not None:
-            assert [name for part in parts for name in part.truth.tolist()] == table.truth.tolist()
+    if table.ids is not None:
+        assert [name for part in parts for name in part.ids.to_pylist()] == table.ids.to_pylist()
+    if table.truth is not None:
+        assert [name for part in parts for name in part.truth.tolist()] == table.truth.tolist()
+    for subject in ("Filled missing values", "unknown class"):
+        assert (subject in notes(table)) == any(subject in notes(part) for part in parts)
     return table
 
 

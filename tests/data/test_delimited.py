@@ -230,7 +230,9 @@ def test_many_gaps_stop_the_run_unless_imputed(save):
 
 
 def test_a_missing_class_is_masked(save):
-    assert read(save(with_cell(3, "kind", "")), truth="kind").truth.mask.nonzero()[0].tolist() == [3]
+    table = read(save(with_cell(3, "kind", "")), id="id", truth="kind")
+    assert table.truth.mask.nonzero()[0].tolist() == [3]
+    assert "1 row of unknown class, starting with 003" in notes(table)
 
 
 def test_what_first_appears_below_the_head(save, monkeypatch):

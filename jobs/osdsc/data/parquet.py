@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
 from itertools import accumulate, pairwise
 from typing import Any
 from urllib.parse import unquote
@@ -100,12 +99,6 @@ class ParquetReader(Reader):
         passed_on = self._with_folder_values(sample, first.uri).select(selection.passed_on)
         self._passed_on = pa.schema([(name, plain(passed_on[name]).type) for name in selection.passed_on])
 
-    def without_features(self) -> Reader:
-        reader = copy(self)
-        reader._selection = copy(self._selection)
-        reader._selection.features, reader._selection.width, reader.is_sparse = [], 0, False
-        return reader
-
     def spans(self, file: File, span_bytes: int) -> list[Span]:
         return self._cut(file.uri, span_bytes, MOST_SPANS_A_GROUP)
 
@@ -143,7 +136,7 @@ class ParquetReader(Reader):
                 try:
                     if self.is_sparse:
                         blocks.append(selection.points(batch))
-                    elif selection.features:
+                    else:
                         dense[firsts[index] + done :][: len(batch)] = selection.points(batch)
                 except CellError as error:
                     raise InputError(f"{span.uri}, row {span.start + done + error.row + 1}: {error}") from None

@@ -68,10 +68,6 @@ class Reader(ABC):
         """The files to ask this reader about."""
         return files
 
-    def without_features(self) -> Reader:
-        """A reader for when only ids, truth and kept columns are wanted, if skipping the rest saves work."""
-        return self
-
     @abstractmethod
     def spans(self, file: File, span_bytes: int) -> list[Span]:
         """Cut a file into consecutive spans of about this size, as far as the format allows."""

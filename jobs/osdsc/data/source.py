@@ -41,14 +41,19 @@ class Piece:
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def read(self, features: bool = True) -> Table:
-        """Without `features`, the table's points are not to be used, and may have no columns."""
+    def read(self) -> Table:
+        """Its notes hold no counts, so that those of many pieces can be said once."""
         with reading(self.span.uri):
-            table = (self.reader if features else self.reader.without_features()).read(self.span).slice(0, len(self))
+            table = self.reader.read(self.span).slice(0, len(self))
         if len(table) != len(self):
             raise InputError(f"{self.span.uri} changed while it was being read")
         table = replace(table, first_row=self.start, feature_names=self.reader.feature_names)
-        return _filled(_with_truth(table, self.truth_file), self.fill if features else None)
+        table, notes = _with_truth(table, self.truth_file), []
+        if _is_masked(table.truth):
+            notes.append("The scores leave out rows of unknown class.")
+        if self.fill is not None and not table.usable.all():
+            notes.append("Filled missing values with the column's median.")
+        return _filled(replace(table, notes=(*table.notes, *notes)), self.fill)
 
 
 class Source:
@@ -99,6 +104,10 @@ class Source:
             notes = [f"{note}: {self._blame(gaps)}.", *self.review(table.gaps())]
         else:
             notes = self.review(gaps)
+        if _is_masked(table.truth):
+            unknown = np.flatnonzero(np.ma.getmaskarray(table.truth))
+            rows, first = names.counted(unknown.size, "row"), table.row_names(unknown[:1])[0]
+            notes.append(f"The scores leave out {rows} of unknown class, starting with {first}.")
         return table.noting(notes)
 
     def pieces(self, piece_bytes: int = 1 << 26, run: Map = each) -> list[Piece]:
@@ -202,6 +211,10 @@ def _filled(table: Table, fill: np.ndarray | None) -> Table:
     else:
         np.copyto(points, fill, where=~np.isfinite(points))
     return replace(table, points=points)
+
+
+def _is_masked(truth: Any) -> bool:
+    return hasattr(truth, "mask")  # Importing numpy.ma would slow every start.
 
 
 def _with_truth(table: Table, truth_file: ClassFile | None) -> Table:

@@ -74,6 +74,10 @@ TABLES = resaved(CLEAN) | {
     "units": written("{:.2f} kg".format),
     "accounting": written(lambda x: f"({-x})" if x < 0 else x),
     "pandas index": FRAME.set_index(FRAME.index[::-1] * 3).to_csv(),
+    "pandas float index": FRAME.set_index(FRAME.index / 4).to_csv(),
+    "pandas double index": FRAME.set_index([FRAME.index // 4, FRAME.index % 4]).to_csv(),
+    "index saved again": FRAME.assign(**{"Unnamed: 0.1": FRAME.index % 7}).to_csv(),
+    "ids as floats and hashes": FRAME.assign(user_id=FRAME.index * 7.0, hashId=5 - FRAME.index).to_csv(index=False),
     "r row names": FRAME.to_csv(index_label=False, sep=" ", quoting=2),
     "totals": CLEAN + "Total,1,2,3,\n",
     "line breaks in text": FRAME.assign(remark='said "no",\nthen left').to_csv(index=False),
@@ -105,6 +109,7 @@ NUMBERS = resaved(BARE) | {
     "pandas header and index": pd.DataFrame(POINTS).to_csv(),
     "pandas index alone": pd.DataFrame(POINTS).to_csv(header=False),
     "years as names": "2019,2020,2021\n" + BARE,
+    "wavelengths and index": pd.DataFrame(POINTS, columns=[400, 410, 420]).to_csv(),
     "numpy": savetxt(),
     "numpy header": savetxt(header="a b c"),
     "numpy comma header": savetxt(header="a,b,c", delimiter=","),
@@ -162,6 +167,11 @@ def test_true_and_false_are_numbers(save):
         ("x,y\n" + "1,5,2,5\n" * 9, {}, "line 1: 2 fields where the table has 4"),
         ("a;b\n" + "1,234;5,678\n" * 9, {}, "line 2: .*--decimal"),
         ("0,1\n" + "5,7\n" * 9, {}, "--header or --no-header"),
+        ("400,410,420\n" + BARE, {}, "--header or --no-header"),
+        ("a;b\n" + "1.234;5\n" * 9, {}, "'1.234'.*--decimal"),
+        ("a\tb\n" + "1.234\t5\n980\t6\n" * 9, {}, "'1.234'.*--decimal"),
+        (with_line(CLEAN, 30, '041,1,2,3,"ant'), {}, "line 31: .* not closed"),
+        (with_line(with_line(CLEAN, 30, '"041,1,2,3,ant'), 35, '"042,1,2,3,ant'), {}, "line 31: .* not closed"),
         (CLEAN, {"truth": "kinds"}, "did you mean 'kind'"),
         (CLEAN, {"truth": "x"}, "measurements"),
         (CLEAN, {"columns": "kind"}, "line 2: column 'kind' has 'ant'"),
@@ -192,6 +202,11 @@ def test_faults_name_their_cause(save, text, options, message):
         ("a:b\n5:7\n", {"delimiter": ":"}, [[5, 7]]),
         ("a\tb\r\n5\t7\r\n".encode("utf-16"), {"encoding": "utf-16"}, [[5, 7]]),
         ("a,town\n5,Malmö\n".encode("cp1252"), {}, [[5]]),
+        ("1, 2, 3.5\n4, 5, 6.5\n", {}, [[1, 2, 3.5], [4, 5, 6.5]]),
+        ("size\n1,5\n2,25\n3,05\n", {}, [[1.5], [2.25], [3.05]]),
+        ("Survey\n1,5\n4,2\n3,7\n3,8\n", {}, [[1, 5], [4, 2], [3, 7], [3, 8]]),
+        ("name,a\n#,5\n  \nb,7\n", {}, [[5], [7]]),
+        ('e\n"[1.5 2.5\n 3.5]"\n"[4.5 5.5\n 6.5]"\n', {}, [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5]]),
         ("a,a\n5,7\n", {}, [[5, 7]]),
         ("size\n5\n7\n", {}, [[5], [7]]),
         ("1,2\n3,4\n5,6\n", {"rows": 2}, [[1, 2], [3, 4]]),
@@ -218,6 +233,10 @@ def test_a_row_of_missing_numbers_keeps_its_place(save):
     assert np.flatnonzero(~read(save(with_line(BARE, 7, ",,"))).usable).tolist() == [7]
 
 
+def test_bare_separators_at_the_end_are_not_skipped_in_silence(save):
+    assert "Empty rows were skipped" in notes(read(save(BARE + ",,\n")))
+
+
 def test_many_gaps_stop_the_run_unless_imputed(save):
     path = save(with_cell([1, 2, 30], "z", ""))
     with pytest.raises(InputError, match=r"3 of 40 rows .* z \(3\).*--impute median"):
@@ -241,12 +260,19 @@ def test_what_first_appears_below_the_head(save, monkeypatch):
     frame = pd.concat([FRAME] * 100, ignore_index=True)
     frame.loc[:150, "z"] = np.nan
     frame.loc[3000:, "kind"] = "two\nlines"
-    table = open_source(DataSpec(path=str(save(frame.to_csv(index=False))))).read()
+    frame.loc[2000:3000:3, "kind"] = "looks like\n041,1,2,3,a row"
+    table = read(save(frame.to_csv(index=False)), piece_bytes=3000, truth="kind")
     np.testing.assert_array_equal(table.points, frame[["x", "body_mass", "z"]])
     frame = frame.astype(object)
     frame.loc[2500, "x"] = "tall"
-    with pytest.raises(InputError, match="line 2502: column 'x'"):
+    with pytest.raises(InputError, match="line 2669: column 'x'"):
         open_source(DataSpec(path=str(save(frame.to_csv(index=False))))).read()
+    source = open_source(DataSpec(path=str(save(frame.to_csv(index=False)))))
+    with pytest.raises(InputError, match="column 'x' has 'tall'"):
+        source.pieces(3000)
+    monkeypatch.setattr(lines, "MOST_BYTES_RECOUNTED", 5000)
+    with pytest.raises(InputError, match=r"line \d+ after byte [\d,]+: column 'x'"):
+        source.read()
 
 
 def test_a_folder_is_read_in_natural_order_and_by_column_name(save, tmp_path):

@@ -154,6 +154,12 @@ def test_pandas_index_and_folder_names_are_no_features(tmp_path):
     assert table.truth.astype(int).tolist() == sorted(CLASSES)
 
 
+def test_a_named_index_and_ids_as_floats_are_no_features(tmp_path):
+    frame = pd.DataFrame(COLUMNS | {"shop_id": CLASSES * 7.0}, index=pd.Index(CLASSES * 100, name="customer"))
+    frame.to_parquet(tmp_path / "a.parquet")
+    np.testing.assert_array_equal(read(tmp_path / "a.parquet").points, POINTS)
+
+
 def json_lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
@@ -214,6 +220,8 @@ def test_arff(save):
     table = read(save(head + "1.5,2,1\n" * 30 + "?,3,2\n%\n", "a.arff"), truth="Class")
     assert table.feature_names == ("a b", "c")
     assert (table.points[0].tolist(), table.usable[-1], table.truth[-1]) == ([1.5, 2], False, "2")
+    with pytest.raises(InputError, match="save it as CSV"):
+        read(save(head.replace("{1,2}", "{é,2}") + "1,2,é\n", "a.arff"))
 
 
 TRIANGLE = np.array([[0, 1, 0], [1, 0, 2], [0, 2, 0]])
@@ -227,6 +235,11 @@ TRIANGLE = np.array([[0, 1, 0], [1, 0, 2], [0, 2, 0]])
         ("weight;target;source\n1,0;b;a\n2,0;c;b\n", ["a", "b", "c"], TRIANGLE),
         ("ann bob {}\nbob cy {}\n", ["ann", "bob", "cy"], TRIANGLE > 0),
         ("from,to\n007,08\n08,9\n", ["007", "08", "9"], TRIANGLE > 0),
+        ("0.0 1 1\n1.0 2.000e+00 2\n", [0, 1, 2], TRIANGLE),
+        ("a b {'weight': 1}\nb c {'weight': 2.0}\n", ["a", "b", "c"], TRIANGLE),
+        ("weight,one,other\n1,a,b\n2,b,c\n", ["a", "b", "c"], TRIANGLE),
+        ("count,from,to\n1,a,b\n2,b,c\n", ["a", "b", "c"], TRIANGLE),
+        ("0,1,2\n5,6,1.0\n6,7,2.0\n", [5, 6, 7], TRIANGLE),
         ("u v\nv w\n", ["u", "v", "w"], TRIANGLE > 0),
         ("0,1\n1,2\n", [0, 1, 2], TRIANGLE > 0),
     ],
@@ -253,7 +266,12 @@ def test_graphs_in_other_formats(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1 2 1\n2 3 -1\n", "non-negative"), ("1 2 1 5\n2 3 1 6\n", "--columns"), ("1,2\n2,\n3,4\n", "lacks")],
+    [
+        ("1 2 1\n2 3 -1\n", "non-negative"),
+        ("1 2 1 5\n2 3 1 6\n", "--columns"),
+        ("1,2\n2,\n3,4\n", "lacks"),
+        ("from,to,distance_km\n1,2,5\n", "--columns from,to,"),
+    ],
 )
 def test_faulty_graphs(save, text, message):
     with pytest.raises(InputError, match=message):

@@ -64,14 +64,40 @@ def test_labels_sorted_in_a_spreadsheet_go_back_by_row_number(data, save):
         "\n".join(CLASSES),
         "\n".join(["animal", *CLASSES]),
         pd.Series(CLASSES).to_csv(),
+        pd.Series(CLASSES).to_csv(index=False),
+        pd.DataFrame({"animal": CLASSES, "key": IDS})[::-1].to_csv(index=False),
+        "\n".join(CLASSES).replace(" ", "\u00a0", 1),
         pd.Series(CLASSES, name="animal").to_csv(),
         pd.DataFrame({"Name": IDS, "animal": CLASSES})[::-1].to_csv(index=False),
         pd.DataFrame({"label": CLASSES, "age": 5, "name": IDS})[::-1].to_csv(index=False),
     ],
-    ids=["bare", "header", "series", "named series", "by id", "among others"],
+    ids=["bare", "header", "series", "no index", "id last", "no-break space", "named series", "by id", "among others"],
 )
 def test_truth_files(data, save, text):
     assert read(data, 30, id="name", truth=str(save(text, "truth.txt"))).truth.tolist() == CLASSES
+
+
+@pytest.mark.parametrize(
+    ("text", "rows", "classes"),
+    [
+        ("animal\na\nb\na\nb\na\nb\n", 3, "aba"),
+        ("animal,id\na,1\nb,2\na,3\nb,4\na,5\nb,6\n", None, "ababab"),
+        ("90,a\n10,b\n70,a\n20,b\n80,a\n30,b\n", None, "ababab"),
+        ("2,b\n1,a\n3,a\n4,b\n5,a\n6,b\n", None, "ababab"),
+        ("target\ndecoy\n" * 3, None, ["target", "decoy"] * 3),
+    ],
+)
+def test_truth_is_not_shifted_or_shuffled(data, save, text, rows, classes):
+    assert read(data, rows=rows, truth=str(save(text, "truth.csv"))).truth.tolist() == list(classes)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("id,label\n", "no rows"), ("animal,town\n" + "a,x\n" * 6, "either"), ("row,label\n" + "0,a\n" * 6, "repeats")],
+)
+def test_faulty_truth_files(data, save, text, message):
+    with pytest.raises(InputError, match=message):
+        read(data, truth=str(save(text, "truth.csv")))
 
 
 def test_truth_as_numbers(data, tmp_path):

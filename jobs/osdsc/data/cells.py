@@ -32,7 +32,9 @@ _GROUPED = {
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _UNIT = re.compile(r"^[-(]?([$€£¥])|^[-+\u2212(]?[\d., ]*\d\)?\s?([%€£]|°?[^\W\d_]{1,4}(?:/[a-z]{1,3})?)$")
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]")
-_INDEX_NAME = re.compile(r"index|idx|row|rowid|rownames|unnamed: \d+|\.\.\.1", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"index|idx|row|rowid|rownames|level_0", re.IGNORECASE)
+_ONCE_UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1|")
+"""What pandas, readr and Polars call row numbers that they have read back as a column."""
 _DATE_NAME = re.compile(r"(.*[\W_])?(date|datetime|timestamp)", re.IGNORECASE)
 
 
@@ -65,7 +67,7 @@ def to_number(cell: str, decimal: Decimal) -> float | None:
     if decimal and _GROUPED[decimal].fullmatch(cell):
         cell = re.sub(rf"[^\d+\-{decimal}]", "", cell)
     if decimal == ",":
-        cell = "" if "." in cell else cell.replace(",", ".")
+        cell = "" if "." in cell or cell.endswith(",") else cell.replace(",", ".")
     return float(cell) if _PLAIN.fullmatch(cell) else None
 
 
@@ -85,6 +87,12 @@ def find_decimal(cells: Iterable[str]) -> Decimal:
             cell = cell.strip(" %$€£¥")
             lead += (to_number(cell, ".") is not None) - (to_number(cell, ",") is not None)
     return None if lead == 0 else "." if lead > 0 else ","
+
+
+def find_doubtful_point(cells: Sequence[str], is_semicolon_table: bool) -> str | None:
+    """Where no number shows the decimal mark, a cell such as 1.234 that may well hold thousands."""
+    dotted = next((cell for cell in cells if "." in cell and is_number(cell)), None)
+    return dotted if dotted and (is_semicolon_table or any(map(str.isdecimal, cells))) else None
 
 
 def parse_cells(cells: Iterable[str | None], column: Column, decimal: Decimal) -> list[float]:
@@ -146,10 +154,12 @@ def describe_vector(name: str, lengths: list[int], has_fractions: bool) -> Colum
 
 def identifies_rows(name: str, cells: list[str], is_first: bool) -> str | None:
     """Why these numbers name rows instead of measuring them, if they do."""
-    if not all(cell.isdecimal() for cell in cells):
+    if _ID_NAME.fullmatch(name):
+        cells = [cell.removesuffix(".0") for cell in cells]  # One gap makes pandas write whole numbers so.
+    if not all(cell.removeprefix("-").isdecimal() for cell in cells):
         return None
     counts_up = len(cells) >= 10 and cells[0] in ("0", "1") and int(cells[-1]) - int(cells[0]) == len(cells) - 1
-    if is_first and (not name or (counts_up and cells == sorted(set(cells), key=int))):
+    if _ONCE_UNNAMED.fullmatch(name) or (is_first and counts_up and cells == sorted(set(cells), key=int)):
         return "row numbers"
     if _INDEX_NAME.fullmatch(name) and len(set(cells)) == len(cells):
         return "row numbers"
@@ -163,7 +173,7 @@ def name_classes(distinct: Iterable[str | None], origin: str) -> np.ndarray:
     """One spelling for each class: spacing, the encoding of accents, and 1.0 for 1 make no new one."""
     classes, fractions = [], []
     for written in distinct:
-        name = unicodedata.normalize("NFC", written or "").strip()
+        name = unicodedata.normalize("NFKC", written or "").strip()
         if name in MISSING and name.lower() not in ("none", "-"):  # Those two can well be classes.
             name = UNKNOWN
         elif "." in name and _PLAIN.fullmatch(name):

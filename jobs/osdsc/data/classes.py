@@ -18,6 +18,8 @@ from osdsc.errors import InputError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from osdsc.data.delimited import DelimitedFile
+
 ROW, CLUSTER = "row", "cluster"
 CLASS_TITLES = (CLUSTER, "truth", "label", "labels", "class", "target", "y", "prediction")
 
@@ -67,6 +69,16 @@ class ClassFile(NamedTuple):
 
         return to_classes(frame.columns[-1], self.uri)
 
+    def _in_row_order(self, frame: pa.Table) -> pa.Table:
+        """Sorting by anything but row numbers, from 0 or 1, would shuffle the classes."""
+        keys = frame[0].cast("int64").to_numpy()
+        order = np.argsort(keys)
+        if keys.min() in (0, 1) and (np.diff(keys[order]) == 1).all():
+            return frame.take(order)
+        if names.folded(frame.column_names[0]) == ROW:
+            raise InputError(f"{self.uri}: column {ROW!r} skips or repeats a row number")
+        return frame
+
     def _match(self, frame: pa.Table, table: Table) -> np.ndarray:
         import pyarrow as pa
         import pyarrow.compute as pc
@@ -74,7 +86,7 @@ class ClassFile(NamedTuple):
         if frame.num_columns == 1 or table.ids is None:
             self._check_length(frame.num_rows)
             if frame.num_columns > 1:
-                frame = frame.take(pc.sort_indices(frame[0].cast(pa.int64())))
+                frame = self._in_row_order(frame)
             return self._classes(frame.slice(table.first_row, len(table)))
         if _lines_up(own := frame.slice(table.first_row, len(table)), table):
             return self._classes(own)
@@ -143,9 +155,22 @@ def _read_parquet(files: list[str], table: Table, start: int, stop: int) -> tupl
     return pa.Table.from_batches(batches, schema), length
 
 
+def _key_first(file: DelimitedFile, table: Table) -> list[str]:
+    """Of two columns whose names say nothing, the classes are the one that repeats."""
+    titles = [column.name for column in file.columns]
+    known = (*CLASS_TITLES, ROW if table.ids is None else table.id_name)
+    if len(titles) != 2 or any(names.locate(word, titles) is not None for word in known):
+        return titles
+    repeats = [len(set(cells)) < len(cells) for cells in file.sample[:2]]
+    if all(repeats) and (file.layout.titles[0] or not file.layout.has_header):
+        raise InputError(f"{file.uri}: either of its two columns could hold the classes: call that one 'label'")
+    return titles[::-1] if repeats == [True, False] else titles
+
+
 def _read_text(files: list[str], table: Table, n_rows: int) -> pa.Table:
     import pyarrow as pa
 
+    from osdsc.data.cells import is_number
     from osdsc.data.delimited import DelimitedFile
     from osdsc.data.layout import SPACE
 
@@ -158,13 +183,18 @@ def _read_text(files: list[str], table: Table, n_rows: int) -> pa.Table:
         is_series = file.sample[0][:1] == [""] and len(file.columns) == 2  # pandas heads one with ",0".
         if is_series:
             file = DelimitedFile(uri, DataSpec(path=uri, header=True, skip_rows=0), known)
-        wanted = _choose([column.name for column in file.columns], table, uri, file.layout.has_header)
+        elif len(file.columns) == 1 and file.layout.titles[0] in file.sample[0]:  # A class called "target".
+            file = DelimitedFile(uri, DataSpec(path=uri, header=False, delimiter="tab"), known)
+        wanted = _choose(_key_first(file, table), table, uri, file.layout.has_header)
         types = dict.fromkeys(wanted, pa.string())
         batches += [batch for batch, _ in file.batches(Span(uri), types, lambda batch, _: batch)]
     frame = pa.Table.from_batches(batches)
-    if not file.layout.has_header and frame.num_rows == n_rows + 1:
+    if not frame.num_rows:
+        raise InputError(f"{uri} has no rows")
+    if not file.layout.has_header and frame.num_rows > n_rows:
         first, rest = frame.columns[-1][0].as_py(), frame.columns[-1][1:].unique().to_pylist()
-        if first not in rest and not first.isdecimal():  # A header over words looks like one more of them.
+        # A header over words looks like one more of them. That of pandas is 0.
+        if first not in rest and (not is_number(first) or (first == "0" and not any(map(is_number, rest)))):
             frame = frame.slice(1)
     if frame.num_columns > 1 and table.ids is None and not file.layout.has_header:
         numbers = frame[0].to_pylist()

@@ -14,16 +14,17 @@ import pyarrow as pa
 from pyarrow import csv
 
 from osdsc.data import names
-from osdsc.data.cells import MISSING, CellError, Column, Decimal, describe, find_decimal
+from osdsc.data.cells import MISSING, CellError, Column, Decimal, describe, find_decimal, find_doubtful_point
 from osdsc.data.columns import Selection
 from osdsc.data.layout import SPACE, Layout, find_layout, split_rows
-from osdsc.data.lines import CHUNKS_AT_ONCE, Chunk, TextReader, naming_lines, parse_chunks, read_chunks
+from osdsc.data.lines import CHUNKS_AT_ONCE, Chunk, TextReader, count_byte, naming_lines, parse_chunks, read_chunks
 from osdsc.data.reader import Span
 from osdsc.data.spec import DataSpec
 from osdsc.data.table import Table
 from osdsc.errors import InputError
 from osdsc.threads import Result
 
+_SKIPPED = "Empty rows were skipped, and have no label."
 _TOTAL = re.compile(rb'(?:^|[\t,;|])"?((?:grand )?totals?|sum):?"?(?:$|[\t,;|])', re.IGNORECASE)
 
 
@@ -37,12 +38,21 @@ class DelimitedFile:
         self.decimal: Decimal = spec.decimal or find_decimal(
             cell for cells in sample for cell in cells[: 2 + 2000 // len(sample)]
         )
+        if self.decimal is None and self.layout.delimiter != ",":
+            for title, cells in zip(self.titles, sample, strict=True):
+                if cell := find_doubtful_point(cells[: 2 + 2000 // len(sample)], self.layout.delimiter == ";"):
+                    raise InputError(
+                        f"{uri}: column {title!r} has {cell!r}, whose decimal mark is unclear: "
+                        "give --decimal . or --decimal ,"
+                    )
         self.columns: list[Column] = []
+        n_unnamed = next((place for place, title in enumerate(self.layout.titles) if title), 0)
         for place, (title, cells) in enumerate(zip(self.layout.titles, sample, strict=True)):
-            given = title if self.layout.has_header else self.titles[place]
-            column = describe(given, cells, is_first=place == 0 and len(sample) > 1)
+            column = describe(self.titles[place], cells, is_first=place == n_unnamed and len(sample) > 1)
+            if place < n_unnamed and column.kind == "number":  # The index of pandas, or R's row names.
+                column = column._replace(unused_because="row numbers")
             if title or column.unused_because != "empty" or place < len(sample) - 1:  # Else a trailing separator.
-                self.columns.append(column._replace(name=self.titles[place]))
+                self.columns.append(column)
         self._keeps_blank_rows = True
         self._describe_late_starters()
         # Bare separators are an empty row, unless they are all that pandas writes for a row of missing numbers.
@@ -76,9 +86,10 @@ class DelimitedFile:
                 return convert(self._parse_quickly(content, types), False), notes
             except (pa.ArrowInvalid, CellError):
                 with naming_lines(chunk, self.encoding):
+                    _check_quotes(content, self.layout.delimiter)
                     batch, lines, n_blank = self._parse_leniently(content, list(types))
                 with naming_lines(chunk, self.encoding, lines):
-                    return convert(batch, True), notes + ["Empty rows were skipped, and have no label."] * bool(n_blank)
+                    return convert(batch, True), notes + [_SKIPPED] * bool(n_blank)
 
         return parse_chunks(parse, read_chunks(span, self.encoding, self.layout.skip_bytes, len(self.titles)))
 
@@ -104,16 +115,19 @@ class DelimitedFile:
         )  # fmt: skip
         if not frame.num_rows or (not self._keeps_blank_rows and _has_blank_row(frame, content, layout.delimiter)):
             raise pa.ArrowInvalid("a row may be empty")
+        if b'"' in content and not _has_a_row_a_line(content, frame.num_rows):
+            _check_quotes(content, layout.delimiter)
         return frame.combine_chunks().to_batches()[0]
 
     def _parse_leniently(self, content: bytes, wanted: list[str]) -> tuple[pa.RecordBatch, list[int], int]:
         rows, lines, n_blank, width = [], [], 0, len(self.columns)
+        is_spaced = self.layout.delimiter == SPACE
         text = io.StringIO(content.decode("utf-8-sig", "replace"), newline="")
         for row in split_rows(text, self.layout.delimiter, self.layout.is_padded):
             cells = row.cells
             if not "".join(cells).strip() and not (self._keeps_blank_rows and len(cells) >= width):
                 n_blank += 1
-            elif cells[0] == "#" or (row.is_comment and len(cells) == 1) or cells[0].startswith("```"):
+            elif (row.is_comment and (len(cells) == 1 or (cells[0] == "#" and is_spaced))) or cells[0][:3] == "```":
                 continue
             elif len(cells) < width or "".join(cells[width:]).strip():
                 problem = f"{names.counted(len(cells), 'field')} where the table has {width}"
@@ -126,6 +140,22 @@ class DelimitedFile:
         return pa.record_batch(columns, wanted), lines, n_blank
 
 
+def _has_a_row_a_line(content: bytes, n_rows: int) -> bool:
+    n_lines = (count_byte(content, "\n") or count_byte(content, "\r")) + (not content.endswith((b"\n", b"\r")))
+    return n_lines == n_rows and content.count(b'"', content.rfind(b"\n", 0, -1) + 1) % 2 == 0
+
+
+def _check_quotes(content: bytes, delimiter: str) -> None:
+    """Both parsers let a stray quote at the start of a field swallow the rows below it."""
+    ends = re.escape(delimiter.encode()) + rb"\r\n" + rb"\t" * (delimiter == SPACE)
+    closed, on_one_line = rb'"(?:[^"]++|"")*+"(?![^%b ])' % ends, rb'"(?:[^"\r\n]++|"")*+"'
+    opening = rb'(?:(?<![^%b])|(?<=[%b] ))"' % (ends, ends)
+    sound = re.match(rb'(?:[^"]++|(?!%b)"|%b|%b)*+' % (opening, closed, on_one_line), content)
+    if sound and sound.end() < len(content):
+        line = len(content[: sound.end() + 1].splitlines()) - 1
+        raise CellError(line, 'a field starts with a " that is not closed: remove it, or quote the whole field')
+
+
 def _has_blank_row(frame: pa.Table, content: bytes, delimiter: str) -> bool:
     if not all(column.null_count or column.type == pa.string() for column in frame.columns):
         return False
@@ -136,12 +166,13 @@ def _without_footer(content: bytes, layout: Layout) -> tuple[bytes, list[str]]:
     """Spreadsheets leave rows of bare separators below a table, and people leave a row of totals."""
     blank = b' \t\r\n"\x1a' + layout.delimiter.encode()
     filled = len(content.rstrip(blank))
-    content = content[: filled + len(re.split(rb"[\r\n\x1a]", content[filled:], maxsplit=1)[0])] if filled else b""
+    end = filled and filled + len(re.split(rb"[\r\n\x1a]", content[filled:], maxsplit=1)[0])
+    content, notes = content[:end], [_SKIPPED] * bool(content[end:].strip(b" \r\n\x1a"))
     start = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
     total = _TOTAL.search(content[start:])
     if total and start and total[1] not in content[:start]:
         return _without_footer(content[:start], layout)[0], [f"Left out the last row, {total[1].decode()}."]
-    return content, []
+    return content, notes
 
 
 class DelimitedReader(TextReader):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,9 +20,14 @@ from osdsc.errors import InputError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from osdsc.data.delimited import DelimitedFile
+
 SOURCES = ("source", "src", "from", "u", "node1", "from_node", "FromNodeId")
 TARGETS = ("target", "dst", "to", "v", "node2", "to_node", "ToNodeId")
 WEIGHTS = ("weight", "w", "similarity", "affinity")
+_NO_AFFINITY = re.compile(r"(.*[\W_])?(dist|distance|cost|length|time|timestamp|date|year|id)([\W_].*)?", re.IGNORECASE)
+_WHOLE = r"^(0|[1-9]\d{0,17})$"
+_WHOLE_AS_FLOAT = r"^((0|[1-9]\d{0,14})(\.0+)?|\d(\.\d+)?[eE]\+0\d)$"
 
 
 def open_graph(files: list[File], form: str, spec: DataSpec) -> HeldReader:
@@ -72,7 +78,15 @@ def _edge_columns(titles: list[str], spec: DataSpec) -> list[str]:
         named = [[names.locate(word, titles) for word in words] for words in (SOURCES, TARGETS, WEIGHTS)]
         places = [place for found in named for place in [place for place in found if place is not None][:1]]
         if len(places) < min(3, len(titles)):
-            places = list(range(len(titles)))
+            ends = [place for place in range(len(titles)) if place not in named[2] or len(titles) == 2]
+            if len(places) == 2 and not set(places) & set(named[2]):
+                ends = places
+            places = ends + [place for place in range(len(titles)) if place not in ends]
+        if len(places) == 3 and _NO_AFFINITY.fullmatch(titles[places[2]]):
+            raise InputError(
+                f"{spec.path}: a weight says how alike two nodes are, and {titles[places[2]]!r} may not: "
+                f"give --columns {titles[places[0]]},{titles[places[1]]}, and add it there only if it does"
+            )
     if len(set(places)) not in (2, 3):
         raise InputError(
             f"{spec.path} has the columns {names.listed(titles)}: for an edge list, "
@@ -94,6 +108,14 @@ def _from_parquet(files: list[File], spec: DataSpec) -> Table:
     return _from_edges(pa.concat_tables(frames, promote_options="permissive"), str(spec.path))
 
 
+def _has_numbered_header(file: DelimitedFile) -> bool:
+    """pandas calls columns 0,1,2. That is an edge too, unless the cells below are not whole numbers."""
+    if file.layout.has_header or file.layout.delimiter != ",":
+        return False
+    is_numbered = all(cells[:1] == [str(place)] for place, cells in enumerate(file.sample))
+    return is_numbered and any(cells[1:] and not any(map(str.isdecimal, cells[1:])) for cells in file.sample)
+
+
 def _from_text(files: list[File], form: str, spec: DataSpec) -> Table:
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -106,19 +128,22 @@ def _from_text(files: list[File], form: str, spec: DataSpec) -> Table:
     batches = []
     for stored in files:
         file = DelimitedFile(stored.uri, spec, known, numbered_header=False)
+        if _has_numbered_header(file) and spec.header is None:
+            file = DelimitedFile(stored.uri, spec.model_copy(update={"header": True, "skip_rows": 0}), known)
         numeric = [column for column in file.columns if column.kind == "number"]
         if form != "edges" and len(numeric) > 3 and not spec.columns:
             table = DelimitedReader(stored.uri, spec.model_copy(update={"truth": None})).read_all(files, None)
             if len(table) == table.points.shape[1]:
                 return _from_matrix(table.points, stored.uri)
-        # networkx writes {} for an edge without attributes, and pandas an index without a name.
+        # networkx ends an edge with {} or {'weight': 2}, and pandas starts it with an index that has no name.
         titles = [
             column.name
             for column, cells, title in zip(file.columns, file.sample, file.layout.titles, strict=False)
-            if set(cells) != {"{}"} and (title or not file.layout.has_header)
+            if set(cells) not in ({"{}"}, {"{'weight':"}) and (title or not file.layout.has_header)
         ]
         wanted = _edge_columns(titles, spec)
-        weight = Selection([Column(title, "number") for title in wanted[2:]], DataSpec(path=stored.uri), file.decimal)
+        weights = [Column(title, "number", unit="}") for title in wanted[2:]]
+        weight = Selection(weights, DataSpec(path=stored.uri), file.decimal)
         weight.kept = wanted[:2]
 
         def convert(batch: pa.RecordBatch, is_lenient: bool, weight: Selection = weight) -> pa.RecordBatch:
@@ -131,6 +156,18 @@ def _from_text(files: list[File], form: str, spec: DataSpec) -> Table:
         types = dict(zip(wanted, (pa.string(), pa.string(), pa.float64()), strict=False))
         batches += [batch for batch, _ in file.batches(Span(stored.uri), types, convert)]
     return _from_edges(pa.Table.from_batches(batches).rename_columns(wanted), str(spec.path))
+
+
+def _as_whole_numbers(nodes: pa.Array) -> pa.Array:
+    """If all of them are: 3, 3.0 and 3e+00 are one node, but 007 is a name."""
+    import pyarrow.compute as pc
+
+    written = nodes.cast("string")
+    if pc.all(pc.match_substring_regex(written, _WHOLE)).as_py():
+        return written.cast("int64")
+    if pc.all(pc.match_substring_regex(written, _WHOLE_AS_FLOAT)).as_py():
+        return written.cast("float64").cast("int64")
+    return nodes
 
 
 def _from_edges(edges: pa.Table, origin: str) -> Table:
@@ -149,10 +186,9 @@ def _from_edges(edges: pa.Table, origin: str) -> Table:
     nodes = ends.dictionary
     if ends.null_count or "" in nodes.cast(pa.string()).to_pylist():
         raise InputError(f"{origin}: an edge lacks one of its two nodes")
-    if pa.types.is_string(nodes.type) and pc.all(pc.match_substring_regex(nodes, r"^(0|[1-9]\d{0,17})$")).as_py():
-        nodes = nodes.cast(pa.int64())
-    order = pc.sort_indices(nodes).to_numpy()
-    numbers = np.argsort(order).astype(np.int32)[ends.indices.to_numpy()]
+    written = _as_whole_numbers(nodes)
+    nodes = pc.unique(written).sort()
+    numbers = pc.index_in(written, nodes).to_numpy()[ends.indices.to_numpy()]
     weights = edges[2].cast(pa.float64()).to_numpy() if edges.num_columns > 2 else np.ones(count)
     if (wrong := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
         edge = f"{sources[wrong[0]]} - {targets[wrong[0]]}"
@@ -162,4 +198,4 @@ def _from_edges(edges: pa.Table, origin: str) -> Table:
     directed = sparse.csr_array((weights, (numbers[:count], numbers[count:])), (len(nodes), len(nodes)))
     weighted = f"weighted by {edges.column_names[2]}" if edges.num_columns > 2 else "unweighted"
     note = f"Read {names.counted(count, 'edge')} between {len(nodes):,} nodes, undirected and {weighted}."
-    return Table(directed.maximum(directed.T), ids=pa.chunked_array([nodes.take(order)]), id_name="node", notes=(note,))
+    return Table(directed.maximum(directed.T), ids=pa.chunked_array([nodes]), id_name="node", notes=(note,))

@@ -125,7 +125,7 @@ def open_arff(files: list[File], spec: DataSpec) -> HeldReader:
         with open_text(file.uri, spec.encoding) as (text, _):
             try:
                 records, meta = arff.loadarff(io.StringIO(text.read().decode("utf-8-sig"), newline=None))
-            except (NotImplementedError, StopIteration, IndexError) as error:
+            except (NotImplementedError, StopIteration, IndexError, UnicodeEncodeError) as error:
                 problem = str(error) or "it has no @data line"
                 raise InputError(f"cannot read {file.uri} as ARFF ({problem}): save it as CSV") from error
         is_numeric = dict(zip(meta.names(), (kind == "numeric" for kind in meta.types()), strict=True))

@@ -46,7 +46,7 @@ def split_rows(lines: Iterable[str], delimiter: str, is_padded: bool, first_line
     """The fields of every line that is not blank."""
     csv.field_size_limit(LONGEST_LINE)
     if delimiter == SPACE:
-        lines = (line.replace("\t", " ").strip() for line in lines)
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_padded), 0
     for cells in reader:
         if len(cells) > 1 or cells == [""] or "".join(cells).strip():
@@ -99,11 +99,21 @@ def _lower_half(items: list) -> list:
     return items[len(items) // 2 :][-30:]
 
 
+def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
+    """No pair of whole numbers is written 3,05 or -0,5."""
+    pairs = [line for line in lines if "," in line]
+    are_numbers = all(re.fullmatch(r"-?(0|[1-9]\d*),\d+", line) for line in pairs)
+    return are_numbers and any(re.search(r"^-0,|,0\d", line) for line in pairs)
+
+
 def _find_delimiter(lines: list[str]) -> str:
     """Of the delimiters that the sniffer finds regular, the one that yields numbers: 1,5;2,5 is regular both ways."""
     lines = re.sub(r'"[^"]*"(?![^\s,;|"])', "0", "".join(lines)).splitlines()
     lines = [line for line in lines if line.strip(" \t,;|")]
-    lines = _lower_half([line for line in lines if not line.startswith(COMMENTS)] or lines)
+    lines = [line for line in lines if not line.startswith(COMMENTS)] or lines
+    if _is_one_column_of_decimal_commas(lines):
+        return SPACE
+    lines = _lower_half(lines)
     regular = []
     for delimiter in "\t;|,":
         with suppress(csv.Error):
@@ -134,6 +144,8 @@ class _Top:
         columns = list(zip(*body, strict=True))
         self._numeric = [place for place, cells in enumerate(columns) if describe("", cells).kind != "other"]
         self._ends_blank = not "".join(columns[-1]).strip()
+        are_row_numbers = all(map(str.isdecimal, columns[0])) and len(set(columns[0])) == len(body)
+        self._may_have_row_names = 0 not in self._numeric or are_row_numbers
 
     def titles(self, header: Row) -> list[str]:
         titles = [cell.strip() for cell in header.cells]
@@ -142,8 +154,8 @@ class _Top:
         titles[0] = titles[0].removeprefix("# ")  # As numpy.savetxt writes it.
         while len(titles) > self._width and not titles[-1]:
             titles.pop()
-        if len(titles) == self._width - 1:  # R gives its row names no title.
-            titles.insert(len(titles) if self._ends_blank else 0, "")
+        if len(titles) == self._width - 1 and (self._ends_blank or self._may_have_row_names):
+            titles.insert(len(titles) if self._ends_blank else 0, "")  # R gives its row names no title.
         return titles
 
     def _tally(self, cells: list[str]) -> tuple[list[str], list[str]]:
@@ -176,20 +188,22 @@ class _Top:
         return self._numbered_header and self._counts_columns(row, numbers, is_sure or bool(words) or not titles[0])
 
     def _counts_columns(self, row: Row, numbers: list[str], is_sure: bool) -> bool:
-        """pandas calls columns 0, 1, 2; people call them by year."""
+        """pandas calls columns 0, 1, 2; people call them by year, or by wavelength."""
         if not numbers or not all(map(str.isdecimal, numbers)):
             return False
-        first = int(numbers[0])
-        if list(map(int, numbers)) != list(range(first, first + len(numbers))):
+        counted, first = list(map(int, numbers)), int(numbers[0])
+        below = [cells[place].strip() for cells in self._body for place in self._numeric]
+        is_usual = not first or (1800 < first < 2100 and len(numbers) > 1)
+        if is_usual and counted == list(range(first, first + len(numbers))):
+            if is_sure or len(numbers) > 3 or (len(numbers) > 1 and not all(map(str.isdecimal, below))):
+                return True
+        elif len(numbers) < 3 or counted != sorted(set(counted)) or sum(map(str.isdecimal, below)) > len(below) / 4:
             return False
-        if first and not (1800 < first < 2100 and len(numbers) > 1):
-            return False
-        below = [cells[place] for cells in self._body for place in self._numeric]
-        if is_sure or len(numbers) > 3 or (len(numbers) > 1 and not all(map(str.isdecimal, below))):
+        elif is_sure:
             return True
         if len(numbers) > 1 and all(self._tally(cells)[0] != numbers for cells in self._body):
             raise InputError(
-                f"{self._uri}, line {row.line + 1}: {', '.join(numbers)} could be column names or data; "
+                f"{self._uri}, line {row.line + 1}: {names.listed(numbers)} could be column names or data; "
                 "give --header or --no-header"
             )
         return False

@@ -29,6 +29,8 @@ CHUNKS_AT_ONCE = 16
 LONGEST_QUOTE = 1 << 19
 """Past this, an unmatched quote is taken for an inch mark."""
 LONGEST_LINE = 1 << 26
+MOST_BYTES_RECOUNTED = 1 << 30
+"""Further in, an error does not wait for the file to be read again, only to number its line."""
 
 
 @contextmanager
@@ -103,8 +105,13 @@ def read_chunks(span: Span, encoding: str, skip_bytes: int = 0, n_columns: int =
         yield Chunk(span.uri, offset, content, is_last=span.stop == WHOLE)
 
 
+def count_byte(content: bytes, character: str) -> int:
+    """Several times faster than `bytes.count`, and other threads can run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+
+
 def _rest_of_quote(content: bytes, text: Any, most_bytes: int) -> bytes:
-    quotes, rest = np.count_nonzero(np.frombuffer(content, np.uint8) == ord('"')), bytearray()
+    quotes, rest = count_byte(content, '"'), bytearray()
     while quotes % 2 and len(rest) < most_bytes and (line := text.readline()):
         quotes += line.count(b'"')
         rest += line
@@ -118,6 +125,8 @@ def naming_lines(chunk: Chunk, encoding: str, lines: list[int] | None = None) ->
         yield
     except CellError as error:
         line, remaining = 1 + (lines[error.row] if lines else error.row), chunk.offset
+        if remaining > MOST_BYTES_RECOUNTED:
+            raise InputError(f"{chunk.uri}, line {line} after byte {remaining:,}: {error}") from None
         with open_text(chunk.uri, encoding) as (text, _):
             while remaining > 0 and (block := text.read(min(remaining, 1 << 24))[:remaining]):
                 line += block.count(b"\n") or block.count(b"\r")

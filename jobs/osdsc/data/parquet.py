@@ -58,13 +58,11 @@ def describe_typed(name: str, sample: pa.Array, is_first: bool) -> Column:
     sample = plain(sample)
     if pa.types.is_nested(sample.type):
         return describe_nested(name, sample)
-    if re.fullmatch(r"__index_level_\d+__", name):
-        return Column(name, "other", "pandas' index")
     if is_text(sample.type):
         return describe(name, [cell or "" for cell in sample.to_pylist()], is_first)
-    if pa.types.is_integer(sample.type):
+    if pa.types.is_integer(sample.type) or pa.types.is_floating(sample.type):
         cells = [str(value) for value in sample.to_pylist() if value is not None]
-        return Column(name, "number", identifies_rows(name, cells, is_first))
+        return Column(name, "number", identifies_rows(name, cells, is_first) if cells else None)
     if is_real(sample.type) or pa.types.is_boolean(sample.type):
         return Column(name, "number")
     return Column(name, "other", "dates" if pa.types.is_temporal(sample.type) else f"{sample.type}")
@@ -87,6 +85,13 @@ class ParquetReader(Reader):
             raise InputError(f"{spec.path} has no rows")
         titles = sample.schema.names
         columns = [describe_typed(title, sample[title], title == titles[0] != titles[-1]) for title in titles]
+        index = (sample.schema.pandas_metadata or {}).get("index_columns", [])
+        columns = [
+            column._replace(unused_because="pandas' index")
+            if column.name in index or column.name.startswith("__index_level_")
+            else column
+            for column in columns
+        ]
         self._folder_keys = [key for key in _folder_values(first.uri) if key not in titles and len(files) > 1]
         columns += [Column(key, "other", "folder names") for key in self._folder_keys]
         self._selection = selection = Selection(columns, spec)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,7 @@ class Source:
             notes = [f"{note}: {self._blame(gaps)}.", *self.review(table.gaps())]
         else:
             notes = self.review(gaps)
-        if _is_masked(table.truth):
+        if table.truth is not None and _is_masked(table.truth):
             unknown = np.flatnonzero(np.ma.getmaskarray(table.truth))
             rows, first = names.counted(unknown.size, "row"), table.row_names(unknown[:1])[0]
             notes.append(f"The scores leave out {rows} of unknown class, starting with {first}.")
@@ -120,7 +120,7 @@ class Source:
         spans = [span for file_spans in by_file for span in file_spans]
         counts = [span.rows for span in spans if span.rows is not None]
         if len(counts) < len(spans):
-            counts = run(partial(_count, self._reader), spans)
+            spans, counts = _counted(self._reader, spans, run)
         n_rows = min(sum(counts), self.spec.rows or sum(counts))
         truth_file = self._class_file(n_rows)
         pieces = [
@@ -187,6 +187,27 @@ def open_source(spec: DataSpec, fill: np.ndarray | None = None) -> Source:
     if spec.truth and not reader.has_truth_column and not (storage.exists(spec.truth) or storage.walk(spec.truth)):
         raise InputError(f"--truth: {spec.truth!r} is neither a column nor a file")
     return Source(spec, reader, files, fill)
+
+
+def _counted(reader: Reader, spans: list[Span], run: Map) -> tuple[list[Span], list[int]]:
+    """A span that cannot be read may end at a line break inside quotes, so it is tried again joined to the next."""
+    counts = dict(zip(spans, run(partial(_try_count, reader), spans), strict=True))
+    joined = spans[:1]
+    for before, span in pairwise(spans):
+        if counts[before] is None and span.uri == before.uri:
+            joined[-1] = joined[-1]._replace(stop=span.stop)
+        else:
+            joined.append(span)
+    if unread := [span for span in joined if counts.get(span) is None]:
+        counts.update(zip(unread, run(partial(_count, reader), unread), strict=True))
+    return joined, [counts[span] for span in joined]
+
+
+def _try_count(reader: Reader, span: Span) -> int | None:
+    try:
+        return _count(reader, span)
+    except InputError:
+        return None
 
 
 def _count(reader: Reader, span: Span) -> int:

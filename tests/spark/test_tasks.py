@@ -55,7 +55,7 @@ def test_regions_find_the_true_neighbours_and_report_their_recall(dims):
     points = np.random.default_rng(0).normal(size=(4000, dims)).astype(np.float32)
     lists = search(points, Clustering())
     joined = join(lists, len(points))
-    true = KDTree(points).query(points[joined.rows], Clustering().n_neighbors + 1)[1][:, 1:]
+    true = KDTree(points).query(points[joined.rows], joined.neighbors.ids.shape[1] + 1)[1][:, 1:]
     found = (joined.rows[joined.neighbors.ids][:, :, None] == true[:, None, :]).any(axis=2)
     assert len(lists) == 4
     assert found.mean() > 0.98
@@ -107,7 +107,7 @@ def test_shards_add_up_to_the_graph_built_on_one_node(options):
 
     found, volumes = np.zeros((expected.n_nodes,) * 2), np.zeros(expected.n_nodes)
     for parcels in shard(lists, settings).values():
-        part = shards.weigh(parcels, typical_scale(joined.neighbors.distances, settings), settings)
+        part = shards.weigh(parcels, typical_scale(joined.neighbors.distances), settings)
         nodes = joined.row_nodes[np.r_[part.nodes.rows, part.ghost_rows]]
         np.add.at(found, (nodes[part.graph.sources()], nodes[part.graph.indices]), part.graph.weights)
         volumes[nodes] += part.graph.volumes
@@ -120,7 +120,7 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
     settings, (points, truth) = Clustering(), blobs(2, 1500, apart=3.5)
     lists = search(points, settings)
     joined = join(lists, len(points))
-    typical = typical_scale(joined.neighbors.distances, settings)
+    typical = typical_scale(joined.neighbors.distances)
     grouped = relay(partial(coarsening.group_region, 1 / 50, typical, settings), shard(lists, settings))
     offsets = np.cumsum([0, *grouped[DRIVER]])
     parts = relay(partial(coarsening.contract_region, offsets), grouped)

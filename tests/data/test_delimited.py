@@ -81,6 +81,7 @@ TABLES = resaved(CLEAN) | {
     "r row names": FRAME.to_csv(index_label=False, sep=" ", quoting=2),
     "totals": CLEAN + "Total,1,2,3,\n",
     "line breaks in text": FRAME.assign(remark='said "no",\nthen left').to_csv(index=False),
+    "text that ends in a line break": FRAME.assign(remark="the end\n").to_csv(index=False),
     "semicolons in text": FRAME.assign(tags="a;b").to_csv(index=False),
 }
 

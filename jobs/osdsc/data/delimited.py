@@ -167,6 +167,8 @@ def _without_footer(content: bytes, layout: Layout) -> tuple[bytes, list[str]]:
     blank = b' \t\r\n"\x1a' + layout.delimiter.encode()
     filled = len(content.rstrip(blank))
     end = filled and filled + len(re.split(rb"[\r\n\x1a]", content[filled:], maxsplit=1)[0])
+    if content.count(b'"', end) % 2:  # The last field is quoted, and ends in a line break.
+        return content, []
     content, notes = content[:end], [_SKIPPED] * bool(content[end:].strip(b" \r\n\x1a"))
     start = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
     total = _TOTAL.search(content[start:])

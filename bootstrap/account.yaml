@@ -72,15 +72,15 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: [s3:ListBucket, s3:GetBucketLocation]
+            Action: ["s3:ListBucket", "s3:GetBucketLocation"]
             Resource: !GetAtt Bucket.Arn
           - Effect: Allow
-            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+            Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
             Resource: !Sub ${Bucket.Arn}/*
           - !If
             - HasDataBucket
             - Effect: Allow
-              Action: [s3:ListBucket, s3:GetBucketLocation, s3:GetObject]
+              Action: ["s3:ListBucket", "s3:GetBucketLocation", "s3:GetObject"]
               Resource:
                 - !Sub arn:${AWS::Partition}:s3:::${DataBucket}
                 - !Sub arn:${AWS::Partition}:s3:::${DataBucket}/*
@@ -113,7 +113,7 @@ Resources:
             Principal: {Service: elasticmapreduce.amazonaws.com}
             Action: sts:AssumeRole
             Condition:
-              StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}
+              StringEquals: {"aws:SourceAccount": !Ref "AWS::AccountId"}
       ManagedPolicyArns:
         - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AmazonEMRServicePolicy_v2
       Policies:
@@ -126,7 +126,17 @@ Resources:
                 Action: iam:PassRole
                 Resource: !GetAtt NodeRole.Arn
                 Condition:
-                  StringEquals: {iam:PassedToService: ec2.amazonaws.com}
+                  StringEquals: {"iam:PassedToService": ec2.amazonaws.com}
+        # An account's first Spot request creates a role, and EMR makes that request, not the caller.
+        - PolicyName: first-spot-request
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: iam:CreateServiceLinkedRole
+                Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/spot.amazonaws.com/*
+                Condition:
+                  StringEquals: {"iam:AWSServiceName": spot.amazonaws.com}
 
   Callers:
     Type: AWS::IAM::Group
@@ -137,12 +147,13 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
+          # A cluster that is being created has no id yet. Tagging one that has would put it under UseOwnClusters.
           - Sid: StartTaggedClusters
             Effect: Allow
-            Action: [elasticmapreduce:RunJobFlow, elasticmapreduce:AddTags]
-            Resource: "*"
+            Action: ["elasticmapreduce:RunJobFlow", "elasticmapreduce:AddTags"]
+            NotResource: !Sub arn:${AWS::Partition}:elasticmapreduce:*:*:cluster/j-*
             Condition:
-              "Null": {aws:RequestTag/osdsc:owner: "false"}
+              "Null": {"aws:RequestTag/osdsc:owner": "false"}
           - Sid: UseOwnClusters
             Effect: Allow
             Action:
@@ -153,7 +164,7 @@ Resources:
               - elasticmapreduce:TerminateJobFlows
             Resource: !Sub arn:${AWS::Partition}:elasticmapreduce:${AWS::Region}:${AWS::AccountId}:cluster/*
             Condition:
-              "Null": {aws:ResourceTag/osdsc:owner: "false"}
+              "Null": {"aws:ResourceTag/osdsc:owner": "false"}
           - Sid: FindClustersAndPrices
             Effect: Allow
             Action:
@@ -167,17 +178,17 @@ Resources:
           - Sid: SetIdleTimeout
             Effect: Allow
             Action: elasticmapreduce:PutAutoTerminationPolicy
-            Resource: "*"
+            NotResource: !Sub arn:${AWS::Partition}:elasticmapreduce:*:*:cluster/j-*
           - Sid: UseRoles
             Effect: Allow
-            Action: [iam:PassRole, iam:GetRole, iam:GetInstanceProfile]
+            Action: ["iam:PassRole", "iam:GetRole", "iam:GetInstanceProfile"]
             Resource: [!GetAtt ServiceRole.Arn, !GetAtt NodeRole.Arn, !GetAtt NodeProfile.Arn]
           - Sid: FirstLaunch
             Effect: Allow
             Action: iam:CreateServiceLinkedRole
             Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/*
             Condition:
-              StringEquals: {iam:AWSServiceName: [elasticmapreduce.amazonaws.com, spot.amazonaws.com]}
+              StringEquals: {"iam:AWSServiceName": elasticmapreduce.amazonaws.com}
 
 Outputs:
   Config:

@@ -72,7 +72,13 @@ def cluster_request(
 
 def step_request(name: str, trial: str, result: str, emr: Emr, worker: Node, primary: Node, region: str) -> Request:
     """One trial. In client mode the driver has the primary node to itself, and the job ends when it does."""
-    environment = {"OSDSC_KERNEL_CACHE": f"{NODE_FOLDER}/kernels", "AWS_DEFAULT_REGION": region}
+    environment = {
+        "OSDSC_KERNEL_CACHE": f"{NODE_FOLDER}/kernels",
+        "AWS_DEFAULT_REGION": region,
+        # A node's Python workers all ask for its credentials at once, and botocore gives up after one try of a second.
+        "AWS_METADATA_SERVICE_NUM_ATTEMPTS": "10",
+        "AWS_METADATA_SERVICE_TIMEOUT": "5",
+    }
     deadline = emr.deadline_minutes * 60
     submit = submit_arguments(
         package_address(emr.s3),

@@ -14,7 +14,9 @@ _OWN_FIELDS = (
     "Steps",
     "LogUri",
     "ReleaseLabel",
+    "Tags",
     "AutoTerminationPolicy",
+    "ManagedScalingPolicy",
     "StepConcurrencyLevel",
     "Instances.InstanceFleets",
     "Instances.InstanceGroups",
@@ -22,21 +24,26 @@ _OWN_FIELDS = (
     "Instances.TerminationProtected",
 )
 
-_SECRET = re.compile(r"(password|secret|(secret|access)[._]?key([._]?id)?|session[._]?token)$", re.IGNORECASE)
+_SECRET_NAME = r"(password|secret|token|(secret|access|api)[._-]?key([._-]?id)?)"
+# In an option such as -Dname=value or --name value, or in an address such as https://user:password@host.
+_SECRET_IN_TEXT = rf"{_SECRET_NAME}\s*=|--[\w-]*{_SECRET_NAME}(\s|$)|://[^/\s:]*:[^/\s]+@"
 
 
-def _secret_keys(value: Any) -> Iterator[str]:
+def _keys_of_secrets(value: Any, key: str = "") -> Iterator[str]:
     if isinstance(value, dict):
-        yield from filter(_SECRET.search, map(str, value))
-        value = list(value.values())
-    if isinstance(value, list):
+        for name, item in value.items():
+            yield from _keys_of_secrets(item, str(name))
+    elif isinstance(value, list):
         for item in value:
-            yield from _secret_keys(item)
+            yield from _keys_of_secrets(item, key)
+    elif re.search(f"(?i){_SECRET_NAME}$", key) or re.search(f"(?i){_SECRET_IN_TEXT}", str(value)):
+        yield key
 
 
 def _s3_folder(address: str) -> str:
-    if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[^\x00-\x1f]*)?", address):
-        raise ValueError(f"{address!r} is not an address like s3://bucket/folder")
+    # spark-submit reads these as URIs in a comma-separated list, and only once the cluster is up and billed.
+    if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/(?!\.+(/|$))[\w.=-]+)*/*", address, re.ASCII):
+        raise ValueError(f"{address!r} is not an address like s3://bucket/folder, in letters, digits and . _ = -")
     return address.rstrip("/")
 
 
@@ -123,8 +130,10 @@ class Emr(Section):
     @field_validator("spark_conf", "run_job_flow")
     @classmethod
     def _holds_no_secret(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if key := next(_secret_keys(fields), None):
-            raise ValueError(f"{key} is a credential, and a config is copied to S3: grant the instance profile access")
+        if key := next(_keys_of_secrets(fields), None):
+            raise ValueError(
+                f"{key} holds a credential, and a config is copied to S3: give the instance profile access"
+            )
         return fields
 
     @field_validator("run_job_flow")
@@ -135,5 +144,5 @@ class Emr(Section):
             raise ValueError("Instances must be a mapping")
         for name in [*fields, *(f"Instances.{name}" for name in instances)]:
             if name in _OWN_FIELDS:
-                raise ValueError(f"osdsc sets {name} itself, so that every cluster is priced, can be found, and ends")
+                raise ValueError(f"{name} is osdsc's to set, so that every cluster is priced, can be found, and ends")
         return fields

@@ -97,13 +97,41 @@ def test_every_setting_reaches_the_request():
         {"tags": {"osdsc:owner": "someone"}},
         {"run_job_flow": {"Instances": {"KeepJobFlowAliveWhenNoSteps": True}}},
         {"run_job_flow": {"AutoTerminationPolicy": {}}},
+        {"run_job_flow": {"Tags": [{"Key": "osdsc:owner", "Value": "someone"}]}},
+        {"run_job_flow": {"ManagedScalingPolicy": {}}},
         {"spark_conf": {"spark.hadoop.fs.s3a.secret.key": "x"}},
+        {"spark_conf": {"spark.executorEnv.HUB_TOKEN": "x"}},
+        {"spark_conf": {"spark.driver.extraJavaOptions": "-Xss4m -Dfs.s3a.secret.key=x"}},
+        {"run_job_flow": {"BootstrapActions": [{"ScriptBootstrapAction": {"Args": ["https://me:x@index.test/"]}}]}},
+        {"run_job_flow": {"BootstrapActions": [{"ScriptBootstrapAction": {"Args": ["--index-password", "x"]}}]}},
         {"run_job_flow": {"Configurations": [{"Properties": {"AWS_SECRET_ACCESS_KEY": "x"}}]}},
     ],
 )
 def test_settings_that_would_be_unsafe_are_refused(settings):
     with pytest.raises(ValidationError):
         emr(**settings)
+
+
+def test_settings_that_only_mention_credentials_are_kept():
+    conf = {
+        "spark.hadoop.fs.s3a.aws.credentials.provider": "com.example.TokenProvider",
+        "spark.jars": "https://index.test:8443/a@1.jar",
+        "spark.executorEnv.TOKEN_FILE": "/etc/secret",
+    }
+    assert conf.items() <= conf_of(emr(spark_conf=conf)).items()
+
+
+@pytest.mark.parametrize("folder", ["my runs", "a,b", "a#b", "100%", "a*", "a//b", "a/../b", "é"])
+def test_a_folder_that_spark_submit_would_misread_is_refused(folder):
+    with pytest.raises(ValidationError, match="not an address"):
+        Emr(s3=f"s3://bucket/{folder}")
+    assert Emr(s3="s3://bucket/.team=a/run_1.2-b/").s3 == "s3://bucket/.team=a/run_1.2-b"
+
+
+def test_the_driver_and_the_executors_ask_again_for_the_nodes_credentials():
+    command = step_of(emr())["HadoopJarStep"]["Args"]
+    assert "AWS_METADATA_SERVICE_NUM_ATTEMPTS=10" in command[: command.index("timeout")]
+    assert "spark.executorEnv.AWS_METADATA_SERVICE_NUM_ATTEMPTS=10" in command
 
 
 @pytest.mark.parametrize("instance_type", YARN_MIB)
@@ -148,6 +176,22 @@ def test_the_bootstrap_passes_shellcheck():
 
 def test_the_template_passes_cfn_lint():
     subprocess.run([tool("cfn-lint"), ROOT / "bootstrap/account.yaml"], check=True)
+
+
+def test_the_template_quotes_colons_inside_brackets():
+    """cfn-lint accepts [s3:GetObject], which CloudFormation's own parser has called not well-formed."""
+    depth = 0
+    for token in yaml.scan((ROOT / "bootstrap/account.yaml").read_text()):
+        depth += (token.id in ("[", "{")) - (token.id in ("]", "}"))
+        assert not (depth and token.id == "<scalar>" and token.plain and ":" in token.value), token.value
+
+
+def test_the_template_lets_emr_buy_spot_and_no_caller_adopt_a_cluster():
+    resources = yaml.load((ROOT / "bootstrap/account.yaml").read_text(), yaml.BaseLoader)["Resources"]
+    assert "spot.amazonaws.com" in str(resources["ServiceRole"])
+    statements = resources["CallerPolicy"]["Properties"]["PolicyDocument"]["Statement"]
+    (tagging,) = (each for each in statements if "elasticmapreduce:AddTags" in each["Action"])
+    assert tagging["NotResource"].endswith(":cluster/j-*")
 
 
 def test_the_template_allows_every_call_that_osdsc_makes():

@@ -75,7 +75,7 @@ def up(config: Path, settings: dict[str, Node], dry_run: bool, detach: bool, as_
     price = catalog.price(emr)
     request = cluster_request(f"osdsc long-lived {secrets.token_hex(4)}", emr, account.caller)
     preflight.check_buckets([emr.s3])
-    preflight.check_new_cluster(emr)
+    preflight.check_new_cluster(emr, catalog)
     preflight.conclude()
     terms = f"{emr.machines} at {price}; it ends after {emr.idle_minutes} idle minutes"
     if dry_run:

@@ -135,6 +135,6 @@ class Planner:
         if self._cluster_id:
             request = {"JobFlowId": self._cluster_id, "Steps": steps}
         else:
-            self.preflight.check_new_cluster(emr)
+            self.preflight.check_new_cluster(emr, self._catalog)
             request = cluster_request(launch.name, emr, self._owner, run_id=run_id, steps=steps)
         return Order(launch, request, trials, labels, list(filter(None, projections)))

@@ -11,6 +11,7 @@ from osdsc.trial import Trial
 from osdsc_cli.console import say, warn
 from osdsc_cli.emr.account import Account, split
 from osdsc_cli.emr.errors import Denied, Refused
+from osdsc_cli.emr.machines import Catalog
 from osdsc_cli.emr.package import pins
 from osdsc_cli.emr.requests import MANAGED_POLICY_TAG
 from osdsc_cli.emr.settings import Emr
@@ -41,7 +42,7 @@ class Preflight:
         for address in addresses:
             self._ask(_bucket, split(address)["Bucket"])
 
-    def check_new_cluster(self, emr: Emr) -> None:
+    def check_new_cluster(self, emr: Emr, catalog: Catalog) -> None:
         self._ask(_service_role, emr.service_role)
         self._ask(_instance_profile, emr.instance_profile)
         if emr.subnet:
@@ -49,7 +50,8 @@ class Preflight:
         if emr.security_configuration:
             self._ask(_security_configuration, emr.security_configuration)
         if emr.wheels:
-            self._ask(_wheels, emr.wheels)
+            is_arm = catalog.machine(emr.instance_type, emr.release).is_arm
+            self._ask(_wheels, emr.wheels, "aarch64" if is_arm else "x86_64")
 
     def check_trial(self, trial: Trial, source: Source) -> None:
         """What the job would refuse as soon as it started."""
@@ -109,12 +111,12 @@ class Preflight:
         self._asked.add(question)
         return is_new
 
-    def _ask(self, check: Callable[[Account, str], str | None], name: str) -> None:
-        if not self._account or not self._is_new(check, name):
+    def _ask(self, check: Callable[..., str | None], name: str, *details: str) -> None:
+        if not self._account or not self._is_new(check, name, *details):
             return
         subject = f"the {check.__name__.strip('_').replace('_', ' ')} {name}"
         try:
-            problem = check(self._account, name)
+            problem = check(self._account, name, *details)
         except Denied as denial:
             say(f"skipped the check of {subject}: {denial}")
         except Refused as refusal:
@@ -152,11 +154,14 @@ def _subnet(account: Account, subnet_id: str) -> None:
         warn(f"{subnet_id} lacks the tag {MANAGED_POLICY_TAG}=true, which EMR's managed service policy requires")
 
 
-def _wheels(account: Account, folder: str) -> str | None:
+def _wheels(account: Account, folder: str, processor: str) -> str | None:
     def plain(name: str) -> str:
         return re.sub(r"[-_.]+", "-", name.lower())
 
-    files = [plain(address.removeprefix(f"{folder}/")) for address in account.sizes(f"{folder}/")]
+    installable = rf"(annoy-.*\.tar\.gz|.*-(none-any|(cp311|abi3)-manylinux.*_{processor})\.whl)"
+    names = (address.removeprefix(f"{folder}/") for address in account.sizes(f"{folder}/"))
+    files = [plain(name) for name in names if re.fullmatch(installable, name)]
     wanted = {f"{name}=={version}": plain(f"{name}-{version}-") for name, version in pins().items()}
     missing = [pin for pin, start in wanted.items() if not any(file.startswith(start) for file in files)]
-    return f"{folder} lacks {', '.join(missing)}: `osdsc cluster requirements` lists the pins" if missing else None
+    problem = f"{folder} lacks {', '.join(missing)} for Python 3.11 on {processor} Linux"
+    return f"{problem}: `osdsc cluster requirements` lists the pins" if missing else None

@@ -213,8 +213,8 @@ def run_fields(watcher: Watcher) -> dict[str, Any]:
 
 
 def cost_line(watcher: Watcher) -> str:
-    prices = " and ".join(dict.fromkeys(str(each.launch.price) for each in watcher.sightings))
-    return ("unknown" if watcher.cost is None else f"${watcher.cost:,.2f}") + (f", at {prices}" if prices else "")
+    bases = " and ".join(dict.fromkeys(each.launch.price.basis for each in watcher.sightings))
+    return ("unknown" if watcher.cost is None else f"${watcher.cost:,.2f}") + (f" ({bases})" if bases else "")
 
 
 def finish(collector: Collector, as_json: bool) -> int:

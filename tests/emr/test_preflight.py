@@ -66,13 +66,17 @@ def test_a_bad_role_that_could_not_be_checked_is_explained_when_emr_finds_it(use
     assert "EMR service role absent is invalid" in user.run(expect=2).stderr
 
 
-def test_a_full_folder_of_wheels_is_accepted_and_passed_to_the_bootstrap(user):
+def test_a_full_folder_of_wheels_is_passed_to_the_bootstrap_if_the_nodes_can_install_them(user):
     for name, version in pins().items():
         file = f"{name}-{version}.tar.gz" if name == "annoy" else f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
+        if name == "numpy":
+            file = file.replace("py3-none-any", "cp311-cp311-manylinux_2_27_x86_64.manylinux_2_28_x86_64")
         user.aws.s3.put_object(Bucket="bucket", Key=f"wheels/{file}", Body=b"")
     user.config(emr={"wheels": "s3://bucket/wheels/"})
     request = user.json("cluster", "up", "emr.yaml", "--dry-run")["request"]
     assert request["BootstrapActions"][0]["ScriptBootstrapAction"]["Args"][-1] == "s3://bucket/wheels"
+    printed = user.run("--set", "emr.instance_type=m7g.xlarge", expect=2).stderr
+    assert re.search(r"lacks numpy==[\d.]+ for Python 3.11 on aarch64", printed)
 
 
 def test_a_dry_run_changes_nothing_and_prints_the_request_that_is_sent(user, monkeypatch):

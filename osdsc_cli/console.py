@@ -1,10 +1,14 @@
 """Results go to stdout and progress to stderr: live on a terminal, in plain lines elsewhere."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
+
+_NARROWEST_TEXT = 30
 
 
 def say(message: str) -> None:
@@ -46,10 +50,15 @@ def progress(title: str = "") -> Iterator[Callable[[str], None]]:
 
 
 def print_table(rows: Sequence[Sequence[object]], header: Sequence[str] = ()) -> None:
-    """Aligned columns on stdout."""
+    """Aligned columns on stdout. On a terminal, a long last column wraps under itself."""
     lines = [[str(cell) for cell in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    indent = sum(width + 2 for width in widths[:-1])
+    room = shutil.get_terminal_size().columns - indent if sys.stdout.isatty() else 0
     for number, line in enumerate(lines):
+        if room >= _NARROWEST_TEXT:  # A path stays in one piece, to be copied.
+            pieces = textwrap.wrap(line[-1], room, break_long_words=False, break_on_hyphens=False)
+            line[-1] = ("\n" + " " * indent).join(pieces)
         text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
         click.secho(text, bold=True if header and number == 0 else None)
 

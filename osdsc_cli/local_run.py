@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from osdsc.errors import InputError
+from osdsc.trial import Step, TrialResult
 from osdsc_cli.console import print_json, print_table, progress, say
 from osdsc_cli.experiment import Experiment, PlannedTrial
 from osdsc_cli.run_folder import RECORD, RunFolder, RunRecord
@@ -37,14 +38,24 @@ def _run_pending(folder: RunFolder, runner: Runner) -> None:
     results = []
     for planned in pending:
         title = _title(planned, len(trials)) if len(trials) > 1 else ""
-        with progress(title) as show:
-            result = runner(folder.start(planned), show, folder.trial_folder(planned) / "spark.log")
+        result = _run_one(folder, planned, runner, title)
         folder.record(planned, result)
         results.append(result)
         if title:
             say(f"{title}: " + (f"failed: {result.error}" if result.error else f"ok in {result.seconds:.2f} s"))
     if sum(result.bad_input for result in results) == len(trials):
         raise InputError(results[0].error)
+
+
+def _run_one(folder: RunFolder, planned: PlannedTrial, runner: Runner, title: str) -> TrialResult:
+    with progress(title) as show:
+
+        def on_step(step: Step) -> None:
+            if step == "save":
+                folder.note_saving(planned)
+            show(step)
+
+        return runner(folder.start(planned), on_step, folder.trial_folder(planned) / "spark.log")
 
 
 def _title(planned: PlannedTrial, n_trials: int) -> str:

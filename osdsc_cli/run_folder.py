@@ -2,6 +2,7 @@
 
 run.json                   the format's version, every trial's settings and the inputs' fingerprints
 trials/0001/trial.json     the trial as it was started
+trials/0001/.saving        there from when the trial begins to write its outputs until it has a result
 trials/0001/result.json    its result, beside its labels and Spark's log
 results.csv, summary.csv   a row for each trial, and for each combination
 report.html
@@ -24,13 +25,14 @@ from osdsc.data.labels import COMPLETE, is_folder
 from osdsc.errors import InputError
 from osdsc.settings import Section
 from osdsc.trial import Output, Trial, TrialResult
-from osdsc_cli.experiment import Experiment, PlannedTrial
+from osdsc_cli.experiment import EMR, Experiment, PlannedTrial
 from osdsc_cli.tables import Row, result_row, summary_rows, to_csv
 
 FORMAT = 1
 RECORD, RESULTS, SUMMARY, REPORT, TRIALS = "run.json", "results.csv", "summary.csv", "report.html", "trials"
 OWN_NAMES = (RECORD, RESULTS, SUMMARY, REPORT, TRIALS)
 LABELS = "labels.parquet"
+_SAVING = ".saving"
 
 
 class RunRecord(Section):
@@ -171,7 +173,7 @@ class RunFolder:
                     continue
                 if any(map(Path(address).resolve().is_relative_to, own)):
                     raise InputError(f"{address} is a name that the run folder needs: change output.{name}")
-                if not self._was_interrupted(planned) and storage.exists(address + COMPLETE * is_folder(address)):
+                if not self._stopped_while_saving(planned) and storage.exists(address + COMPLETE * is_folder(address)):
                     raise InputError(f"{address} already exists: move it, or change output.{name}")
 
     def start(self, planned: PlannedTrial, default_labels: str | None = None) -> Trial:
@@ -179,15 +181,19 @@ class RunFolder:
         folder, output = self.trial_folder(planned), self.outputs(planned)
         labels = output.labels or default_labels or str(folder / LABELS)
         trial = planned.trial.model_copy(update={"output": output.model_copy(update={"labels": labels})})
-        if is_folder(labels) and self._was_interrupted(planned) and storage.exists(labels + COMPLETE):
+        if is_folder(labels) and self._stopped_while_saving(planned) and storage.exists(labels + COMPLETE):
             storage.delete(labels + COMPLETE)
         storage.write_bytes(str(folder / "trial.json"), trial.model_dump_json(indent=1).encode())
         (folder / "result.json").unlink(missing_ok=True)
         self._results[planned.id] = None
         return trial
 
+    def note_saving(self, planned: PlannedTrial) -> None:
+        (self.trial_folder(planned) / _SAVING).touch()
+
     def record(self, planned: PlannedTrial, result: TrialResult) -> None:
         storage.write_bytes(str(self.trial_folder(planned) / "result.json"), result.model_dump_json().encode())
+        (self.trial_folder(planned) / _SAVING).unlink(missing_ok=True)
         self._results[planned.id] = result
         self.write_tables()
 
@@ -207,8 +213,10 @@ class RunFolder:
         write_report(self.path / REPORT, self.experiment.name, entries)
         return self.path / REPORT
 
-    def _was_interrupted(self, planned: PlannedTrial) -> bool:
-        return self.result(planned) is None and (self.trial_folder(planned) / "trial.json").exists()
+    def _stopped_while_saving(self, planned: PlannedTrial) -> bool:
+        """Whether outputs that exist may be this trial's own. On EMR it goes on to save with nobody watching."""
+        sign = "trial.json" if self.experiment.target == EMR else _SAVING
+        return self.result(planned) is None and (self.trial_folder(planned) / sign).exists()
 
     def _read_result(self, planned: PlannedTrial) -> TrialResult | None:
         path = self.trial_folder(planned) / "result.json"

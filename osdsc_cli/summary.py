@@ -109,7 +109,7 @@ def finish_run(folder: "RunFolder", as_json: bool, extra: dict[str, Any] | None 
         if len(trials) == 1 and not folder.pending():
             result = ended[0][1]
             print_table(_describe(result, result.trial.output if result.trial else Output()))
-        elif ended:
+        elif ended and len(trials) > 1:
             _print_sweep(folder)
         click.echo()
         print_table([("results", folder.path / RESULTS), ("report", report)])

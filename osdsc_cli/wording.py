@@ -73,4 +73,4 @@ def key_text(key: str) -> str:
 
 def choices_text(choices: Mapping[str, object], pair: str = "{}\xa0=\xa0{}", between: str = ", ") -> str:
     pairs = (pair.format(key_text(key), value_text(value)) for key, value in choices.items())
-    return between.join(pairs) or "the base settings"
+    return between.join(pairs) or "the base config"

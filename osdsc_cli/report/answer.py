@@ -43,7 +43,10 @@ def find_answer(settings: Sequence[Setting], keys: Sequence[str]) -> Answer:
     # Scores on different data cannot be ranked, and more machines do not aim at a better score.
     inputs = [key for key in keys if key.split(".")[0] == "data"]
     tuned = [key for key in keys if key.split(".")[0] not in ("data", "emr") and key != "clustering.threads"]
-    for measure in ARI, SILHOUETTE:
+    # Nor can silhouettes that were measured with different distances.
+    trials = [setting.entries[0].trial for setting in done]
+    same_distances = len({(trial.clustering.metric, trial.clustering.scale, trial.model) for trial in trials}) == 1
+    for measure in (ARI, SILHOUETTE) if same_distances else (ARI,):
         if tuned and not inputs and len(measured(done, measure)) > 1:
             return _best_score(done, measure)
     answer = _timing(done, keys)

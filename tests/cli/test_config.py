@@ -30,7 +30,7 @@ def test_listed_trials_do_not_leak_into_each_other(config):
     first, second, third = load_experiment(config(text)).trials
     assert (first.trial.clustering.search, second.trial.clustering.search) == ("annoy", "auto")
     assert third.swept == {"clustering.preset": None, "clustering.n_neighbors": "auto"}
-    assert [each.label for each in (first, second, third)] == ["preset=thesis", "n_neighbors=7", "the base settings"]
+    assert [each.label for each in (first, second, third)] == ["preset=thesis", "n_neighbors=7", "the base config"]
 
 
 @pytest.mark.parametrize(

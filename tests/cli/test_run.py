@@ -121,6 +121,20 @@ def test_a_run_never_replaces_the_output_of_another(osdsc, blobs, config):
     assert np.array_equal(np.load("predicted.npy"), blobs)
 
 
+@pytest.mark.parametrize(("step", "code"), [("osdsc.pipeline.cluster_points", 2), ("osdsc.scores.score", 0)])
+def test_a_resumed_trial_replaces_only_what_it_could_have_saved(osdsc, blobs, config, monkeypatch, step, code):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(step, interrupt)
+        osdsc("run", config(ONE + "output: {labels: y.npy}"), "--out", "out", code=130)
+    if not Path("y.npy").exists():
+        osdsc("fit", "x.npy", "-k", 2, "-o", "y.npy")
+    osdsc("run", "c.yaml", "--out", "out", code=code)
+    assert np.load("y.npy").max() == (1 if code else 2)
+
+
 @pytest.mark.parametrize(
     ("option", "cause"),
     [

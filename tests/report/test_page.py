@@ -88,6 +88,16 @@ def test_a_method_is_named_only_if_it_wins_on_every_input(read, rival, headline)
     assert text.startswith(headline)
 
 
+@pytest.mark.parametrize(("other", "is_ranked"), [({"n_neighbors": 5}, True), ({"metric": "cosine"}, False)])
+def test_silhouettes_are_ranked_only_under_the_same_distances(read, other, is_ranked):
+    points, labels = blobs(2, 20, 3)
+    rival = clustered(points, labels[::-1] * (np.arange(40) > 5))._replace(
+        varied={f"clustering.{key}": value for key, value in other.items()},
+        trial=Trial(data=TRIAL.data, clustering=other),
+    )
+    assert ("the base config scores best: silhouette" in read([clustered(points, labels), rival])) == is_ranked
+
+
 def test_the_record_shows_a_setting_that_undoes_its_preset(read):
     trial = Trial(data=TRIAL.data, clustering={"preset": "thesis", "kernel": "local"})
     assert "clustering.preset thesis clustering.kernel local" in read([swept({})._replace(trial=trial)])

@@ -35,7 +35,7 @@ def _score(name: str) -> Callable[[TrialResult], float | None]:
 
 TIME = Measure("Time", attrgetter("seconds"), wording.duration, "from reading to labels", "seconds")
 TOTAL = Measure("Whole program", attrgetter("total_seconds"), wording.duration, "start-up and scores too", "seconds")
-MEMORY = Measure("Peak memory", attrgetter("peak_mb"), wording.memory, "of all processes", "MB")
+MEMORY = Measure("Peak memory", attrgetter("peak_mb"), wording.memory, "on the main machine", "MB")
 MB_SECONDS = Measure("MB-seconds", attrgetter("mb_seconds"), wording.number, "mean memory times time", "MB·s")
 COST = Measure("Cost", attrgetter("cost"), wording.dollars, "an estimate", "US dollars")
 ARI = Measure("Adjusted Rand", _score("ari"), wording.score, "1 is perfect, 0 is chance")

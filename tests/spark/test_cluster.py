@@ -104,6 +104,17 @@ def test_fit_predict_and_score_keep_ids_and_leave_out_broken_rows(run, tmp_path)
     assert scores.silhouette == pytest.approx(silhouette_score(points[labels >= 0], labels[labels >= 0]), abs=1e-5)
 
 
+def test_score_measures_in_the_same_space_as_one_process(run, tmp_path):
+    points, truth = blobs(2, 200, dims=3, apart=5)
+    pq.write_table(pa.table(list((points * [1, 1e3, 1e6]).T), ["age", "weight", "income"]), tmp_path / "in.parquet")
+    np.save(tmp_path / "labels.npy", truth)
+    trial = {"data": {"path": str(tmp_path / "in.parquet")}, "labels": str(tmp_path / "labels.npy")}
+    there, here = run(**trial), run_in_process(Trial(**trial))
+    assert there.scores.silhouette == pytest.approx(here.scores.silhouette)
+    assert there.scores.silhouette > 0.3  # In the raw units, the last column would drown the other two.
+    assert there.notes == here.notes
+
+
 def test_thesis_preset_clusters_digits_and_finds_the_same_eigenvalues(run):
     trial = {"data": {"dataset": "digits"}, "clustering": {"n_clusters": 10, "preset": "thesis"}}
     result = run(**trial)

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import zipfile
 
+import boto3
 import pytest
+from moto.server import ThreadedMotoServer
 
 from osdsc.spark import package, sizing
 from osdsc.trial import TrialResult
@@ -24,9 +26,9 @@ def packaged(tmp_path):
     for name, content in package.job_files().items():
         (tmp_path / name).write_bytes(content)
     (tmp_path / "pyspark.py").write_text("raise ImportError('Spark is not installed yet')")
-    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{tmp_path / package.PACKAGE_NAME}"}
+    search_path = {"PYTHONPATH": f"{tmp_path}:{tmp_path / package.PACKAGE_NAME}"}
     return lambda *arguments: subprocess.run(
-        [sys.executable, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
+        [sys.executable, *arguments], cwd=tmp_path, env=os.environ | search_path, capture_output=True, text=True
     )
 
 
@@ -81,6 +83,23 @@ def test_job_that_cannot_start_still_writes_its_result(packaged, tmp_path):
     result = TrialResult.model_validate_json((tmp_path / "result.json").read_bytes())
     assert result.error == "ImportError: Spark is not installed yet"
     assert result.trial.data.dataset == "iris"
+
+
+def test_job_checks_its_s3_output_before_any_work(packaged, tmp_path, monkeypatch, request):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    request.addfinalizer(server.stop)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    (tmp_path / "trial.json").write_text('{"data": {"dataset": "iris"}, "output": {"labels": "s3://probed/labels/"}}')
+    refused = packaged(package.LAUNCHER_NAME, "trial.json", "result.json")
+    assert refused.returncode == 2
+    assert "cannot write s3://probed/labels/" in refused.stderr
+
+    s3 = boto3.Session().client("s3")
+    s3.create_bucket(Bucket="probed")
+    assert "Spark is not installed yet" in packaged(package.LAUNCHER_NAME, "trial.json", "result.json").stderr
+    assert not s3.list_objects_v2(Bucket="probed")["KeyCount"]
+    assert "Uploads" not in s3.list_multipart_uploads(Bucket="probed")
 
 
 def test_job_that_hangs_is_stopped_at_its_deadline(packaged, tmp_path):

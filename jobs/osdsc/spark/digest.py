@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from osdsc import scores
 from osdsc.data.table import Gaps, Table
+from osdsc.features import FeatureMap
 from osdsc.spark.rows import lots
 
 _FEWEST_MEASURED = 4096
@@ -40,11 +41,13 @@ class Digest(NamedTuple):
     sample: Sample
     notes: tuple[str, ...]
 
-    def score(self, rate: float, seed: int, budget: float) -> scores.Scores:
+    def score(self, rate: float, seed: int, budget: float, space: FeatureMap) -> scores.Scores:
         """The agreement of every row, and the silhouette of the sample at this rate."""
         sample, n_rows = self.sample.at(rate), self.gaps.rows - self.unclustered
         found = scores.agreement(self.contingency)
-        found = scores.with_silhouette(found, sample.points, sample.labels, seed, budget=budget, n_rows=n_rows)
+        found = scores.with_silhouette(
+            found, sample.points, sample.labels, seed, budget=budget, n_rows=n_rows, space=space
+        )
         return replace(found, unclustered=self.unclustered)
 
 

@@ -19,6 +19,7 @@ from osdsc import scores
 from osdsc.data import Source, Table, open_source, read_labels, write_labels
 from osdsc.data import labels as label_files
 from osdsc.data.source import Piece
+from osdsc.features import sample_rows, scoring_space
 from osdsc.fit import Fit
 from osdsc.in_process import InProcess, open_for_model
 from osdsc.model import Model, keep_rates, save_embedding
@@ -117,11 +118,12 @@ class Spark:
         return LabeledPieces(trial, source, rows.n_rows, labeled, np.trim_zeros(sizes, "b"), fit)
 
     def _read_labels(self, trial: Trial, source: Source, pieces: list[Piece]) -> LabeledPieces:
-        labeled = self._each(pieces).map(partial(_read_labeled, str(trial.labels), pieces[-1].stop))
-        unsized, no_fit = np.empty(0, np.int64), Fit(np.empty(0, np.int32))
-        found = LabeledPieces(trial, source, pieces[-1].stop, labeled, unsized, no_fit)
-        no_fit.notes.extend(source.review(found.digest.gaps))
-        return found
+        rows = self._rows(source, pieces)
+        sample = rows.take(sample_rows(rows.n_rows, trial.clustering))
+        notes, space = source.review(sample.gaps), scoring_space(sample.points, trial.clustering)
+        labeled = self._each(pieces).map(partial(_read_labeled, str(trial.labels), rows.n_rows))
+        fit = Fit(np.empty(0, np.int32), feature_map=space, notes=notes + space.notes)
+        return LabeledPieces(trial, source, rows.n_rows, labeled, np.empty(0, np.int64), fit)
 
 
 def first_process() -> psutil.Process:
@@ -241,7 +243,7 @@ class LabeledPieces:
             save_embedding(output.embedding, embedding, fit.eigenvalues)
 
     def score(self) -> scores.Scores:
-        return self.digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget)
+        return self.digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget, self.fit.feature_map)
 
     def portray(self) -> Portrait:
         sample = self.digest.sample.at(self._portrait_rates)

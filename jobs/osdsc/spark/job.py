@@ -1,6 +1,7 @@
 """What spark-submit runs: read a trial, run it, and write its result, whatever happens."""
 
 import argparse
+import contextlib
 import os
 import sys
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from osdsc.data import storage
+from osdsc.errors import InputError
 from osdsc.spark.package import STAGE_PREFIX
 from osdsc.spark.warm_up import warm_up
 from osdsc.threads import thread_pool
@@ -44,10 +46,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
         watchdog.start()
     try:
         trial = Trial.model_validate_json(storage.read_bytes(options.trial))
+        for address in filter(None, dict(trial.output).values()):
+            if storage.is_remote(address):
+                _check_writable(address)
         result = _run(trial)
     except Exception as error:
         result = TrialResult.of_failure(error, trial)
     return end(result)
+
+
+def _check_writable(address: str) -> None:
+    """Find out now, and not after hours of paid work. An upload that is begun and dropped leaves no object behind."""
+    from botocore.exceptions import ClientError
+    from botocore.session import Session
+
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    client, place = Session().create_client("s3"), {"Bucket": bucket, "Key": key or "labels"}
+    try:
+        upload = client.create_multipart_upload(**place)
+    except ClientError as error:
+        if error.response["Error"]["Code"] not in ("AccessDenied", "NoSuchBucket"):
+            raise
+        raise InputError(f"the job cannot write {address}: {error.response['Error']['Message']}") from error
+    with contextlib.suppress(ClientError):  # Dropping it takes a permission that the job does not otherwise need.
+        client.abort_multipart_upload(**place, UploadId=upload["UploadId"])
 
 
 def _run(trial: Trial) -> TrialResult:

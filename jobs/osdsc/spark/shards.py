@@ -159,4 +159,6 @@ def weigh(parcels: list[Any], typical: Typical, settings: Clustering) -> Shard:
     if counts.max() > 1:
         weights *= count_factors(counts[sources], counts[graph.indices])
     graph = graph._replace(weights=weights)
-    return shard._replace(graph=graph._replace(volumes=node_volumes(graph.degrees(), graph.sizes)))
+    volumes, own = graph.degrees(), slice(shard.n_own)
+    volumes[own] = node_volumes(volumes[own], graph.sizes[own])
+    return shard._replace(graph=graph._replace(volumes=volumes))

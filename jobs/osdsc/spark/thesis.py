@@ -158,11 +158,14 @@ def _shifted_rows(shard: Shard, scaling: NDArray[np.float64]) -> Iterator[Any]:
     from pyspark.mllib.linalg import SparseVector
 
     names, graph = np.r_[shard.nodes.rows, shard.ghost_rows], shard.graph
+    loops = graph.volumes - graph.degrees()  # The weight among a node's equal rows.
     for node in np.flatnonzero(graph.volumes):
         edges = slice(graph.indptr[node], graph.indptr[node + 1])
         others = names[graph.indices[edges]]
         columns = np.append(others, names[node])
-        values = np.append(scaling[names[node]] * graph.weights[edges] * scaling[others], 1)
+        values = np.append(
+            scaling[names[node]] * graph.weights[edges] * scaling[others], 1 + loops[node] / graph.volumes[node]
+        )
         order = np.argsort(columns)
         yield SparseVector(len(scaling), columns[order], values[order])
 

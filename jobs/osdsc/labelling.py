@@ -12,6 +12,7 @@ from osdsc.fit import Fit, number_by_size
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import Hierarchy, coarsen, contract
 from osdsc.partition.count import rank_counts, vectors_to_count
+from osdsc.partition.eigengap import labels_by_eigengap
 from osdsc.partition.polish import carry_down
 from osdsc.partition.search import search_cuts, vectors_wanted
 from osdsc.settings import Clustering
@@ -21,14 +22,17 @@ from osdsc.stopwatch import Stopwatch
 _SOLVED_NODES = (1000, 4000)
 _NODES_PER_CLUSTER = (16, 200)
 _ISLANDS_PER_CLUSTER = 4
-_MOSTLY_ARBITRARY = 0.7
+MOSTLY_ARBITRARY = 0.7
 _HIGH_RESIDUAL = 0.1
 
 
 def embed_and_label(
     graph: Graph, components: NDArray[np.int32] | None, settings: Clustering, rng: np.random.Generator, watch: Stopwatch
 ) -> Fit:
-    """Cluster a graph whose every node has volume. `components` are those it had before they were joined."""
+    """Cluster a graph whose every node has volume.
+
+    `components` are those it had before they were joined by distance, or None for a user's own graph.
+    """
     most = min(settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters, graph.n_nodes)
     searching, choosing = settings.assign_labels == "cut", settings.n_clusters == "auto"
     with watch.stage("eigenvectors"):
@@ -38,11 +42,15 @@ def embed_and_label(
         count = vectors_to_count(most) if choosing else vectors_wanted(most) if searching else most
         spectrum = solve(hierarchy.graphs[-1], count, settings, rng)
     with watch.stage("labels"):
-        evidence = rank_counts(hierarchy.graphs[-1], spectrum, settings, rng) if choosing else []
+        is_given = components is None
+        evidence = rank_counts(hierarchy.graphs[-1], spectrum, settings, rng, is_given=is_given) if choosing else []
         k, arbitrary = evidence[0][0] if choosing else most, None
         if searching or spectrum is None:
             labels, _, arbitrary = search_cuts(hierarchy.graphs[-1], spectrum, k, settings.min_cluster_size, rng)
             labels = _carry_down(hierarchy, labels, settings.min_cluster_size)
+            if is_given and spectrum is not None and arbitrary * (k - 1) > MOSTLY_ARBITRARY:
+                clear = labels_by_eigengap(graph, k, settings.min_cluster_size, rng)
+                labels, arbitrary = (labels, arbitrary) if clear is None else (clear, 0.0)
         else:
             labels = _labeler(settings)(embed(hierarchy, spectrum, k, settings), k, settings.seed)
         fit = Fit(number_by_size(labels, graph.sizes), arbitrary=arbitrary, k_evidence=evidence)
@@ -63,7 +71,7 @@ def _carry_down(hierarchy: Hierarchy, labels: NDArray[np.int32], min_size: int) 
 
 def _doubts(fit: Fit, settings: Clustering) -> list[str]:
     doubts = []
-    if (fit.arbitrary or 0) > _MOSTLY_ARBITRARY:
+    if (fit.arbitrary or 0) > MOSTLY_ARBITRARY:
         doubts.append("The clusters overlap, or there are none: most boundaries between them lie in no clear valley.")
     if (fit.residual or 0) > _HIGH_RESIDUAL:
         doubts.append(f"The eigenvectors are rough (residual {fit.residual:.2g}), so labels may vary with the seed.")

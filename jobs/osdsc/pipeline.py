@@ -18,7 +18,7 @@ from osdsc.graph.affinity import build_graph, from_matrix
 from osdsc.graph.coarsen import subgraph
 from osdsc.graph.components import Locate, find_components, join_components
 from osdsc.grouping import inverse
-from osdsc.labelling import embed_and_label
+from osdsc.labelling import MOSTLY_ARBITRARY, embed_and_label
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
 from osdsc.partition import second_opinions
@@ -28,6 +28,10 @@ from osdsc.stopwatch import Stopwatch
 from osdsc.threads import thread_pool
 
 _LOW_RECALL = 0.5
+_SPECK = 0.1  # Of the largest component's size over k.
+_USUAL_K = 16
+_COSTLY_CUT = 0.5  # An eigenvalue.
+_PLAUSIBLE_CLUSTER = 8  # Nodes.
 
 
 def cluster_points(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
@@ -48,7 +52,29 @@ def cluster_affinity(affinity: Any, settings: Clustering, watch: Stopwatch) -> F
     with thread_pool(settings.threads):
         with watch.stage("affinity"):
             graph = from_matrix(affinity)
-        return cluster_graph(graph, None, settings, watch)
+        return _cluster_without_specks(graph, settings, watch) or cluster_graph(graph, None, settings, watch)
+
+
+def _cluster_without_specks(graph: Graph, settings: Clustering, watch: Stopwatch) -> Fit | None:
+    """The large components alone, if they hold real clusters. Tiny ones cost nothing to cut off, and would use up k."""
+    with watch.stage("affinity"):
+        components = find_components(graph)
+    sizes, k = np.bincount(components), settings.n_clusters
+    large = sizes > max(_SPECK * sizes.max(initial=0) / (_USUAL_K if k == "auto" else k), 1)
+    if settings.assign_labels != "cut" or large[sizes > 1].all():
+        return None
+    n_large, n_components = int(np.count_nonzero(large)), int(np.count_nonzero(sizes > 1))
+    if k != "auto" and not n_large < k <= sizes[large].sum() // settings.min_cluster_size:
+        return None
+    fit = cluster_graph(subgraph(graph, large[components]), None, settings, watch)
+    # Only the cuts inside components are in question. Those of a social network look arbitrary too, but are cheap.
+    found = int(fit.labels.max()) + 1
+    is_arbitrary = (fit.arbitrary or 0) * (found - 1) > MOSTLY_ARBITRARY * max(found - n_large, 1)
+    is_costly = bool((fit.eigenvalues[n_large : n_large + 1] > _COSTLY_CUT).any())
+    if is_arbitrary and (is_costly or np.median(sizes[~large & (sizes > 1)]) >= _PLAUSIBLE_CLUSTER):
+        return None
+    fit = fit.widen(large[components], "nodes in tiny components, which no edge ties to any cluster")
+    return replace(fit, n_components=n_components)
 
 
 def check_cluster_count(settings: Clustering, count: int, things: str) -> None:
@@ -107,11 +133,19 @@ def cluster_neighbors(
             graph = build_graph(Neighbors(neighbors.ids[:, :length], neighbors.distances[:, :length]), counts, settings)
         return graph, cluster_graph(graph, locate, settings, watch)
 
-    graph, fit = cluster(None)
-    if locate and second_opinions.wanted(fit, graph, settings):
+    graph, fit = cluster(_list_length(len(counts), settings))
+    if locate:
         with watch.stage("labels"):
             return second_opinions.reconsider(fit, graph, locate, lambda: cluster(FEW_NEIGHBORS)[1], settings)
     return fit
+
+
+def _list_length(n_points: int, settings: Clustering) -> int | None:
+    """Lists much longer than a cluster would lie mostly outside it, so `auto` cuts them short when k is near n."""
+    if settings.n_neighbors != "auto" or settings.n_clusters == "auto":
+        return None
+    per_cluster = n_points // settings.n_clusters
+    return max(per_cluster - 1, 2) if per_cluster <= FEW_NEIGHBORS else None
 
 
 def cluster_graph(graph: Graph, locate: Locate | None, settings: Clustering, watch: Stopwatch) -> Fit:

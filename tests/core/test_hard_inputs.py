@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import load_digits, load_iris, make_moons
+from sklearn.metrics.pairwise import rbf_kernel
 
 from osdsc.errors import InputError
 from tests.core.shapes import ari, blobs, cliques, fit, fit_graph
@@ -29,6 +30,22 @@ def with_hubs(rng):
 def with_near_duplicate_clumps(rng):
     points, truth = blobs(rng, [2000] * 3, 12, apart=5)
     return np.r_[points, points[::200].repeat(30, 0) + 1e-3 * rng.normal(size=(900, 12))], truth
+
+
+def with_tight_specks(rng):
+    specks = 20 * np.eye(2, 64, 60).repeat(20, 0) + 0.1 * rng.normal(size=(40, 64))
+    return np.r_[rng.normal(size=(5000, 64)) * np.geomspace(3, 0.1, 64), specks], np.repeat([0, 1, 2], [5000, 20, 20])
+
+
+def tiny_clusters(rng, count, size):
+    truth = np.arange(count).repeat(size)
+    return 30 * rng.normal(size=(count, 8))[truth] + rng.normal(size=(len(truth), 8)), truth
+
+
+def communities(rng, sizes, inside, between):
+    truth = np.arange(len(sizes)).repeat(sizes)
+    chances = np.where(truth[:, None] == truth, inside, between)
+    return sparse.csr_array(np.triu(rng.random(chances.shape) < chances, 1), dtype=float), truth
 
 
 def rings(rng):
@@ -79,6 +96,8 @@ def repeated(times, jitter):
 HARD = {
     "a speck beside a blob": lambda rng: blobs(rng, [20_000, 20], 2, apart=30),
     "five specks beside a blob": lambda rng: blobs(rng, [8000, 20, 25, 30, 35, 40], apart=30),
+    "two tight specks beside a blob": with_tight_specks,
+    "two hundred clusters of three": lambda rng: tiny_clusters(rng, 200, 3),
     "sizes from 10,000 to 30": lambda rng: blobs(rng, [10_000, 3000, 1000, 300, 100, 30], apart=6),
     "a small blob touching a large one": lambda rng: blobs(rng, [9500, 500], 2, apart=5),
     "two far clumps": lambda rng: with_far_clumps(rng, 2),
@@ -204,6 +223,16 @@ def test_auto_finds_k(rng, name):
     assert fit(points, "auto").labels.max() == truth.max()
 
 
+def test_auto_counts_clusters_that_are_shorter_than_a_list(rng):
+    points, truth = tiny_clusters(rng, 10, 10)
+    assert ari(fit(points, "auto"), truth) == 1
+
+
+def test_mutual_edges_may_leave_a_row_with_none(rng):
+    points = np.r_[rng.normal(size=(150, 3)), [[1e3] * 3]]
+    assert set(fit(points, 2, symmetrize="mutual").labels) == {0, 1}
+
+
 def test_auto_shows_its_evidence(rng):
     points, truth = blobs(rng, [200] * 5, apart=11)
     found = fit(points, "auto")
@@ -218,6 +247,38 @@ def test_isolated_nodes_are_left_out():
     found = fit_graph(np.pad(affinity, (0, 3)), 2)
     assert (ari(found, truth), found.labels[-3:].tolist()) == (1, [-1] * 3)
     assert found.embedding().shape == (103, 2)
+
+
+@pytest.mark.parametrize(("sizes", "inside", "between"), [([1000] * 2, 0.1, 0.06), ([1000, 100, 30], 0.3, 0.002)])
+def test_communities_of_a_dense_graph(rng, sizes, inside, between):
+    affinity, truth = communities(rng, sizes, inside, between)
+    found = fit_graph(affinity, len(sizes))
+    assert ari(found, truth) > 0.98
+    assert not found.doubts
+
+
+def test_auto_counts_the_clusters_of_a_wide_kernel(rng):
+    points, truth = blobs(rng, [100] * 3, apart=10)
+    assert ari(fit_graph(rbf_kernel(points, gamma=0.005), "auto"), truth) == 1
+
+
+@pytest.mark.parametrize(("pairs", "k"), [(2, 3), (30, 3), (30, "auto")])
+def test_tiny_components_take_no_cluster_from_real_communities(rng, pairs, k):
+    affinity, truth = communities(rng, [400] * 3, 0.05, 0.003)
+    found = fit_graph(sparse.block_diag([affinity, cliques(pairs, 2)[0]]), k)
+    assert ari(found, truth) > 0.98
+    assert (set(found.labels[1200:]), found.n_components) == ({-1}, pairs + 1)
+
+
+def test_a_small_component_beats_a_cut_through_a_random_graph(rng):
+    affinity = sparse.block_diag([communities(rng, [1000], 0.012, 0)[0], cliques(1, 20)[0]])
+    assert ari(fit_graph(affinity, 2), np.repeat([0, 1], [1000, 20])) > 0.9
+
+
+@pytest.mark.parametrize("sizes", [[300, 3], [300, 300, 3]])
+def test_a_tiny_component_beats_a_cut_through_a_clique(sizes):
+    truth = np.arange(len(sizes)).repeat(sizes)
+    assert ari(fit_graph(truth[:, None] == truth, len(sizes)), truth) == 1
 
 
 def test_three_nodes():

@@ -40,7 +40,7 @@ def _kdtree(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
         distances, ids = tree.query(points[rows], k + 1)
         return Neighbors(ids, np.square(distances)).without(rows)
 
-    found, places = _in_query_blocks(search, len(points)), inverse(tree.indices)
+    found, places = _in_query_blocks(search, len(points)), inverse(tree.indices.astype(np.int32))
     return Neighbors(found.ids[places], found.distances[places])
 
 

@@ -24,6 +24,7 @@ _LINKS = 6
 _FALL = 1.5
 _STRENGTH = 0.02
 _WEAKEST = 1e-9
+_FAINT = 0.5  # Of the usual volume of a row.
 
 
 def find_components(graph: Graph) -> NDArray[np.int32]:
@@ -50,7 +51,11 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
     weak = _STRENGTH * np.maximum(np.minimum(reference / lengths, 1) ** _FALL, _WEAKEST)
     # A component that is no farther off than the sample's rows are from each other is apart only by accident.
     strong = np.minimum(spacing / lengths, 1) ** 4 * (np.arange(len(lengths)) < n_spanning)
-    weights = ((weak + strong) * graph.volumes.sum() / graph.sizes.sum()).astype(np.float32)
+    # A tight clump has faint edges, and its link must be weak even beside those.
+    row_volumes = (np.bincount(components, graph.volumes) / np.bincount(components, graph.sizes))[components[nodes]]
+    usual = graph.volumes.sum() / graph.sizes.sum()
+    faintness = np.clip(np.minimum(row_volumes[sources], row_volumes[targets]) / (_FAINT * usual), 0.01, 1)
+    weights = ((weak + strong) * usual * faintness**2).astype(np.float32)
     sources, targets = nodes[np.r_[sources, targets]].astype(np.int32), nodes[np.r_[targets, sources]].astype(np.int32)
     links = from_edges(sources, targets, np.r_[weights, weights], graph.volumes, graph.sizes)
     places = graph.indptr[links.sources() + 1]

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import contract
 from osdsc.partition import starts
+from osdsc.partition.eigengap import clear_gaps
 from osdsc.partition.merging import Merge, merge_down
 from osdsc.partition.rule import Rule
 from osdsc.settings import Clustering
@@ -25,6 +26,7 @@ _SPECK = 0.009  # Of all rows.
 _SPECK_COST = 0.22
 _JUMP_WEIGHT = 0.4
 _EIGENGAP_WEIGHT = 0.085
+_CLEAR_GAP_SCORE = 1.0
 _TEMPERATURE = 0.15
 
 
@@ -33,9 +35,12 @@ def vectors_to_count(most: int) -> int:
 
 
 def rank_counts(
-    graph: Graph, spectrum: Spectrum | None, settings: Clustering, rng: np.random.Generator
+    graph: Graph, spectrum: Spectrum | None, settings: Clustering, rng: np.random.Generator, *, is_given: bool
 ) -> list[tuple[int, float]]:
-    """The likeliest values of k from 2 up, each with its share of the evidence. Ties go to the smaller k."""
+    """The likeliest values of k from 2 up, each with its share of the evidence. Ties go to the smaller k.
+
+    A graph that `is_given` by the user may have no valleys, and then a clear eigengap is the only evidence.
+    """
     rule, n_rows = Rule(graph, _USUAL_K, settings.min_cluster_size), float(graph.sizes.sum())
     most = min(settings.max_clusters, graph.n_nodes, int(n_rows) // settings.min_cluster_size)
     if most < 2:
@@ -60,6 +65,8 @@ def rank_counts(
     if spectrum is not None:
         values = np.pad(spectrum.values, (0, most), "edge")[1 : most + 1] / rule.pace + 0.011
         scores += _EIGENGAP_WEIGHT * np.diff(np.log(values)) * np.arange(2, most + 1)
+        if is_given:
+            scores += _CLEAR_GAP_SCORE * np.isin(np.arange(2, most + 1), clear_gaps(spectrum.values))
     shares = np.exp((scores - scores.max()) / _TEMPERATURE)
     return [
         (int(place) + 2, float(shares[place] / shares.sum())) for place in np.argsort(-scores, kind="stable")[:_SHOWN]

@@ -31,16 +31,16 @@ class FeatureMap(NamedTuple):
 
     def apply(self, points: NDArray[np.number]) -> NDArray[np.float32]:
         """Map each row on its own. Float32 rows that need no step are not copied."""
-        if not self.cosine and self.center is None and points.dtype == np.float32:
+        if not self.cosine and self.center is None and points.dtype == np.float32 and _are_tame(points):
             return np.ascontiguousarray(points, np.float32)
         mapped = np.empty((len(points), points.shape[1] if self.axes is None else self.axes.shape[1] + 1), np.float32)
 
         def map_block(start: int, stop: int) -> None:
             with np.errstate(over="ignore", invalid="ignore"):
                 rows = np.ascontiguousarray(self._shift(points[start:stop]), np.float32)
-                np.clip(
-                    rows if self.axes is None else project(rows, self.axes), -_LARGEST, _LARGEST, mapped[start:stop]
-                )
+                if self.axes is not None:
+                    rows = np.fmin(project(rows, self.axes), _LARGEST)  # An overflow may leave NaN, which clip keeps.
+                np.clip(rows, -_LARGEST, _LARGEST, mapped[start:stop])
 
         in_blocks(map_block, len(points), max(_BLOCK_VALUES // points.shape[1], 256))
         return mapped
@@ -62,6 +62,15 @@ class FeatureMap(NamedTuple):
             dims, width = self.axes.shape
             notes.append(f"Projected {dims} columns onto {width} principal components (project=none keeps all).")
         return notes
+
+
+def _are_tame(points: NDArray[np.number]) -> bool:
+    """Whether no distance can overflow. The largest float32 is a common mark for a missing value."""
+
+    def check(start: int, stop: int) -> bool:
+        return bool(-_LARGEST <= points[start:stop].min(initial=0) <= points[start:stop].max(initial=0) <= _LARGEST)
+
+    return all(in_blocks(check, len(points), max(_BLOCK_VALUES // points.shape[1], 256)))
 
 
 def sample_rows(n_rows: int, settings: Clustering) -> NDArray[np.int64]:

@@ -22,6 +22,7 @@ from osdsc.features import FeatureMap
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import CellIndex
 from osdsc.neighbors.search import choose_probes, exact_answers
+from osdsc.scores import as_rows
 from osdsc.threads import in_blocks
 
 FORMAT = 1
@@ -77,6 +78,8 @@ class Model:
 
     def predict(self, points: Any, feature_names: Sequence[str] | None = None) -> NDArray[np.int32]:
         """A label for each finite raw row, whatever rows come with it. Named columns may come in any order."""
+        feature_names = getattr(points, "columns", None) if feature_names is None else feature_names
+        points = as_rows(points)
         columns, search = self._columns_of(points, feature_names), self._search
         labels, dense = np.full(points.shape[0], -1, np.int32), isinstance(self.points, np.ndarray)
 

@@ -153,7 +153,7 @@ def cluster_graph(graph: Graph, locate: Locate | None, settings: Clustering, wat
     rng = np.random.default_rng(settings.seed)
     with watch.stage("affinity"):
         components = find_components(graph)
-        n_components = int(components.max()) + 1
+        n_components = int(components.max(initial=-1)) + 1
         if n_components > 1 and locate:
             graph = join_components(graph, components, locate, rng)
         linked = graph.volumes > 0

@@ -63,6 +63,8 @@ def score(
     The silhouette is Euclidean on the points as given, or follows the metric and column scales of `space`. It is never
     projected, which would flatter it.
     """
+    labels, truth = np.asarray(labels), None if truth is None else np.asanyarray(truth)
+    points = None if points is None else as_rows(points)
     for name, given in ("truth", truth), ("input", points):
         if given is not None and given.shape[0] != len(labels):
             raise InputError(f"there are {len(labels):,} labels but the {name} has {given.shape[0]:,} rows")
@@ -72,11 +74,13 @@ def score(
 
 
 def contingency(labels: np.ndarray, truth: np.ndarray) -> Contingency:
-    """Count the clustered rows whose class is known: neither masked nor NaN."""
+    """Count the clustered rows whose class is known: not masked, NaN or None."""
     known = (labels >= 0) & ~np.ma.getmaskarray(truth)
     truth = np.ma.getdata(truth)
-    if truth.dtype.kind == "f":
-        known &= ~np.isnan(truth)
+    if truth.dtype.kind in "fO":
+        known &= truth == truth
+    if truth.dtype.kind == "O":
+        known &= truth != np.array(None)
     if not known.all():
         labels, truth = labels[known], truth[known]
     return _tally(labels, truth)
@@ -145,13 +149,18 @@ def with_silhouette(
 
 def silhouette_values(points: Any, labels: np.ndarray, space: FeatureMap | None = None) -> np.ndarray:
     """The exact silhouette of each row: 0 in a cluster of one, NaN if unclustered. Takes time n^2, memory n."""
-    rows, clusters, sizes = _clustered(labels)
+    points, (rows, clusters, sizes) = as_rows(points), _clustered(np.asarray(labels))
     if len(sizes) < 2:
         raise InputError("the silhouette needs at least two clusters")
     values = np.full(len(labels), np.nan)
     by_cluster = np.argsort(clusters, kind="stable")
     values[rows] = _silhouettes(points, space, rows, clusters, np.arange(len(rows)), by_cluster)[0]
     return values
+
+
+def as_rows(points: Any) -> Any:
+    """Any sparse matrix as CSR, and a data frame or nested list as an array."""
+    return points.tocsr() if hasattr(points, "tocsr") else np.asarray(points)
 
 
 def _encode(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -37,6 +37,11 @@ def with_tight_specks(rng):
     return np.r_[rng.normal(size=(5000, 64)) * np.geomspace(3, 0.1, 64), specks], np.repeat([0, 1, 2], [5000, 20, 20])
 
 
+def with_extreme_rows(rng, dims, largest):
+    points, truth = blobs(rng, [6000] * 3, dims)
+    return np.r_[points.astype(largest.dtype), np.full((2, dims), [[largest], [-largest]])], truth
+
+
 def tiny_clusters(rng, count, size):
     truth = np.arange(count).repeat(size)
     return 30 * rng.normal(size=(count, 8))[truth] + rng.normal(size=(len(truth), 8)), truth
@@ -114,6 +119,8 @@ HARD = {
     "2,000 dimensions": lambda rng: blobs(rng, [100] * 5, 2000, apart=80),
     "one wild cell": changed([1500] * 3, 32, lambda points, _: points.__setitem__((5, 3), 999_999_999)),
     "a cell beyond float32": changed([500] * 3, 12, lambda points, _: points.__setitem__((5, 3), 1e200)),
+    "the largest float32": lambda rng: with_extreme_rows(rng, 8, np.finfo("f4").max),
+    "wide rows beyond float32": lambda rng: with_extreme_rows(rng, 40, np.float64(1e200)),
     "one blob far away": changed(
         [1500] * 3, 32, lambda points, truth: points.__setitem__(truth == 1, points[truth == 1] + 1e5)
     ),

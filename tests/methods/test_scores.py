@@ -119,3 +119,8 @@ def test_fit_and_score_measure_the_space_that_was_clustered(tmp_path, settings):
     assert run_in_process(Trial(**shared, labels=labels)).scores.silhouette == pytest.approx(fitted)
     seen, metric = points if settings else points / points.std(axis=0), settings.get("metric", "euclidean")
     assert fitted == pytest.approx(metrics.silhouette_score(seen, np.load(labels), metric=metric), abs=0.1)
+
+
+def test_lists_and_missing_classes_are_scored():
+    scores = score([0, 0, 1], ["a", None, "b"], [[0.0], [2], [20]])
+    assert (scores.ari, scores.silhouette) == (1, pytest.approx((0.9 + 8 / 9) / 3))

@@ -24,6 +24,7 @@ _LINKS = 6
 _FALL = 1.5
 _STRENGTH = 0.02
 _WEAKEST = 1e-9
+_APART = 4.0
 _FAINT = 0.5  # Of the usual volume of a row.
 
 
@@ -55,6 +56,7 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
     row_volumes = (np.bincount(components, graph.volumes) / np.bincount(components, graph.sizes))[components[nodes]]
     usual = graph.volumes.sum() / graph.sizes.sum()
     faintness = np.clip(np.minimum(row_volumes[sources], row_volumes[targets]) / (_FAINT * usual), 0.01, 1)
+    faintness[lengths < _APART * spacing] = 1  # Near-duplicates amid the data are no cluster.
     weights = ((weak + strong) * usual * faintness**2).astype(np.float32)
     sources, targets = nodes[np.r_[sources, targets]].astype(np.int32), nodes[np.r_[targets, sources]].astype(np.int32)
     links = from_edges(sources, targets, np.r_[weights, weights], graph.volumes, graph.sizes)

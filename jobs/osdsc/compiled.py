@@ -147,5 +147,6 @@ def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 def compile_all() -> int:
     """Fill the cache with the default method's kernels and those of any module already imported; return how many."""
     importlib.import_module("osdsc.pipeline")
+    importlib.import_module("osdsc.projection")
     with _lock:
         return len([load() for load in _loaders])

@@ -51,7 +51,7 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         n_clusters: int | str = _DEFAULT.n_clusters,
         *,
         affinity: str = "nearest_neighbors",
-        n_neighbors: int | str = _DEFAULT.n_neighbors,
+        n_neighbors: int | str | None = None,
         gamma: float | None = _DEFAULT.gamma,
         eigen_solver: str | None = None,
         assign_labels: str | None = None,

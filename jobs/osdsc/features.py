@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.projection import principal_axes, project
 from osdsc.settings import Clustering
 from osdsc.threads import in_blocks
 from osdsc.units import column_scales
@@ -39,6 +38,8 @@ class FeatureMap(NamedTuple):
             with np.errstate(over="ignore", invalid="ignore"):
                 rows = np.ascontiguousarray(self._shift(points[start:stop]), np.float32)
                 if self.axes is not None:
+                    from osdsc.projection import project
+
                     rows = np.fmin(project(rows, self.axes), _LARGEST)  # An overflow may leave NaN, which clip keeps.
                 np.clip(rows, -_LARGEST, _LARGEST, mapped[start:stop])
 
@@ -104,6 +105,8 @@ def fit_feature_map(sample: NDArray[np.number], settings: Clustering) -> Feature
             scales = np.full(len(center), spread)
     axes = None
     if settings.project != "none":
+        from osdsc.projection import principal_axes  # It brings in numba, which scoring does without.
+
         width = None if settings.project == "auto" else settings.project
         axes = principal_axes(centered if scales is None else centered / scales, width)
     if rows.dtype == np.float32 and scales is None and axes is None:

@@ -53,6 +53,7 @@ def embed_and_label(
                 labels, arbitrary = (labels, arbitrary) if clear is None else (clear, 0.0)
         else:
             labels = _labeler(settings)(embed(hierarchy, spectrum, k, settings), k, settings.seed)
+        arbitrary = arbitrary if k < graph.n_nodes else None  # With a cluster for each node, no boundary was chosen.
         fit = Fit(number_by_size(labels, graph.sizes), arbitrary=arbitrary, k_evidence=evidence)
     if spectrum is not None:
         embedding = partial(embed, hierarchy, spectrum, k, settings)

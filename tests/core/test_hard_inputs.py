@@ -179,6 +179,10 @@ def test_too_many_clusters_are_refused(rng):
         fit(np.ones((100, 5)), 3)
 
 
+def test_a_cluster_for_each_distinct_row_raises_no_doubt():
+    assert fit(np.eye(3).repeat(30, 0), 3).doubts == []
+
+
 def test_fewer_rows_than_neighbours(rng):
     points, truth = blobs(rng, [4, 4])
     assert ari(fit(points, 2, n_neighbors=40), truth) == ari(fit(points, 2), truth) == 1

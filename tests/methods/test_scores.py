@@ -124,3 +124,9 @@ def test_fit_and_score_measure_the_space_that_was_clustered(tmp_path, settings):
 def test_lists_and_missing_classes_are_scored():
     scores = score([0, 0, 1], ["a", None, "b"], [[0.0], [2], [20]])
     assert (scores.ari, scores.silhouette) == (1, pytest.approx((0.9 + 8 / 9) / 3))
+
+
+def test_huge_values_have_the_same_silhouette():
+    points, labels = np.random.default_rng(0).normal(size=(50, 3)), np.arange(50) % 2
+    huge = score(labels, None, 1e200 * points, space=scoring_space(1e200 * points, Clustering()))
+    assert huge.silhouette == pytest.approx(metrics.silhouette_score(points, labels))

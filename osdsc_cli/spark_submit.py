@@ -47,6 +47,7 @@ def submit(trial: Trial, master: str, on_stage: OnStep, log: Path | None = None)
         arguments = submit_arguments(
             name, str(trial_file), str(result_file), master=master, python=python, conf=_conf(trial, master)
         )
+        arguments += ["--owner", str(os.getpid())]
         with log.open("wb", buffering=0) as copy, _running(arguments, _environment(trial, master)) as output:
             for line in output:
                 copy.write(line)

@@ -108,6 +108,15 @@ def test_job_that_hangs_is_stopped_at_its_deadline(packaged, tmp_path):
     assert "deadline of 0.2 s" in TrialResult.model_validate_json((tmp_path / "result.json").read_bytes()).error
 
 
+def test_job_ends_when_the_command_that_started_it_is_gone(packaged, tmp_path):
+    os.mkfifo(tmp_path / "trial.json")
+    with subprocess.Popen([sys.executable, "-c", ""]) as owner:
+        pass
+    done = packaged(package.LAUNCHER_NAME, "trial.json", "result.json", "--owner", str(owner.pid), "--deadline", "60")
+    assert done.returncode == 1
+    assert not (tmp_path / "result.json").exists()
+
+
 def test_recommended_workers_hold_the_run_and_too_few_are_refused():
     node, billion = sizing.Node(8, 24576, 128), sizing.Workload(10**9, 768, 100)
     workers = sizing.recommend_workers(billion, node)

@@ -9,6 +9,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
+
 from osdsc.data import storage
 from osdsc.errors import InputError
 from osdsc.spark.package import STAGE_PREFIX
@@ -23,7 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("trial", help="the trial's JSON: a path or an s3:// address")
     parser.add_argument("result", help="where to write the result's JSON")
     parser.add_argument("--deadline", type=float, help="seconds after which the job fails instead of running on")
+    parser.add_argument("--owner", type=int, help="a process on this machine whose end is also the job's")
     options = parser.parse_args(arguments)
+    if options.owner:
+        threading.Thread(target=_end_with, args=[options.owner], daemon=True).start()
     ending = threading.Lock()  # Never released: of the job and its watchdog, only the first may write.
 
     def end(result: TrialResult) -> int:
@@ -53,6 +58,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         result = TrialResult.of_failure(error, trial)
     return end(result)
+
+
+def _end_with(owner: int) -> None:
+    """A command that is killed outright cannot stop its job, which would run on and write labels unasked."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        psutil.Process(owner).wait()
+    os._exit(1)
 
 
 def _check_writable(address: str) -> None:

@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.compiled import FloatRows, Longs, OutInts, OutLongs, kernel
-from osdsc.threads import in_blocks
+from osdsc.grouping import take
+from osdsc.threads import each, in_blocks
+
+_SHARES = 8
 
 
 class Distinct(NamedTuple):
@@ -22,10 +25,14 @@ def collapse(points: NDArray[np.float32]) -> Distinct:
     multipliers = np.random.default_rng(0).integers(2**63, size=(dims,)) | 1
     hashes = np.empty(n, np.int64)
     in_blocks(lambda start, stop: _hash_rows(points[start:stop], multipliers, hashes[start:stop]), n, 2**15)
-    firsts, inverse = np.empty(n, np.int32), np.empty(n, np.int32)
-    table = np.full(2 ** (2 * n).bit_length(), -1, np.int32)
-    count = _number_distinct(points, hashes, table, firsts, inverse)
-    return Distinct(firsts[:count], inverse, np.ones(n) if count == n else np.bincount(inverse).astype(np.float64))
+    rows = np.arange(n, dtype=np.int32)
+    equals, shares = rows.copy(), _SHARES if n > 2**17 else 1
+    each(lambda share: _find_equals(points, hashes, share, shares, equals), range(shares))
+    is_first = equals == rows
+    if is_first.all():
+        return Distinct(rows, rows, np.ones(n))
+    inverse = take(np.cumsum(is_first, dtype=np.int32) - 1, equals)
+    return Distinct(rows[is_first], inverse, np.bincount(inverse).astype(np.float64))
 
 
 @kernel
@@ -39,22 +46,25 @@ def _hash_rows(points: FloatRows, multipliers: Longs, hashes: OutLongs) -> None:
 
 
 @kernel
-def _number_distinct(points: FloatRows, hashes: Longs, table: OutInts, firsts: OutInts, inverse: OutInts) -> int:
-    count, mask = 0, len(table) - 1
-    for row in range(len(points)):
-        slot = hashes[row] & mask
-        while table[slot] >= 0:
-            other = table[slot]
+def _find_equals(points: FloatRows, hashes: Longs, share: int, shares: int, equals: OutInts) -> None:
+    """Point each row of one share of the hashes at the first row that equals it."""
+    rows, count, size = np.empty(len(hashes) + 1, np.int32), 0, 2
+    for row in range(len(hashes)):
+        rows[count] = row
+        count += hashes[row] & (shares - 1) == share
+    while size < 3 * count:
+        size *= 2
+    table = np.zeros(size, np.int32)  # Row numbers plus one.
+    for row in rows[:count]:
+        slot = hashes[row] // _SHARES & (size - 1)
+        while table[slot]:
+            other, column = table[slot] - 1, 0
             if hashes[other] == hashes[row]:
-                column = 0
                 while column < points.shape[1] and points[row, column] == points[other, column]:
                     column += 1
                 if column == points.shape[1]:
+                    equals[row] = other
                     break
-            slot = (slot + 1) & mask
-        if table[slot] < 0:
-            table[slot], firsts[count], inverse[row] = row, row, count
-            count += 1
+            slot = (slot + 1) & (size - 1)
         else:
-            inverse[row] = inverse[table[slot]]
-    return count
+            table[slot] = row + 1

@@ -17,7 +17,7 @@ from osdsc.graph import Graph
 from osdsc.graph.affinity import build_graph, from_matrix
 from osdsc.graph.coarsen import subgraph
 from osdsc.graph.components import Locate, find_components, join_components
-from osdsc.grouping import inverse
+from osdsc.grouping import inverse, take
 from osdsc.labelling import MOSTLY_ARBITRARY, embed_and_label
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
@@ -100,10 +100,10 @@ def _cluster_dense(points: NDArray[np.number], settings: Clustering, watch: Stop
         fit = Fit(np.zeros(len(mapped), np.int32))
     else:
         with watch.stage("neighbors"):
-            mapped = mapped if len(firsts) == len(mapped) else mapped.take(firsts, axis=0)
+            mapped = mapped if len(firsts) == len(mapped) else take(mapped, firsts)
             order, neighbors, recall = find_neighbors(mapped, settings)
-        fit = cluster_neighbors(neighbors, counts[order], lambda some: mapped[order[some]], settings, watch)
-        fit = with_recall(fit.take(inverse(order).take(nodes)), recall)
+        fit = cluster_neighbors(neighbors, take(counts, order), lambda some: mapped[order[some]], settings, watch)
+        fit = with_recall(fit.take(take(inverse(order), nodes)), recall)
     fit = replace(fit, feature_map=feature_map, notes=feature_map.notes + fit.notes)
     return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
 

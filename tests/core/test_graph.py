@@ -69,8 +69,9 @@ def test_coarsening_keeps_clusters_apart(rng):
     assert contingency_matrix(truth, groups).max(axis=0).sum() >= len(truth) - 5
 
 
-def test_components_are_those_that_scipy_finds(rng):
-    matrix = sparse.random_array((500, 500), density=0.0012, rng=rng)
+@pytest.mark.parametrize("n", [500, 300_000])
+def test_components_are_those_that_scipy_finds(rng, n):
+    matrix = sparse.random_array((n, n), density=0.6 / n, rng=rng)
     count, expected = connected_components(matrix, directed=False)
     assert count > 50
     assert np.array_equal(find_components(from_matrix(matrix)), expected)

@@ -77,8 +77,9 @@ def test_short_lists_are_refilled(rng, monkeypatch):
     np.testing.assert_allclose(found.neighbors.distances, true_distances(points, points, 16)[:, 1:], rtol=1e-4)
 
 
-def test_duplicates_are_those_that_numpy_finds(rng):
-    points = rng.integers(-2, 3, (3000, 4)).astype("f4") * rng.choice([-1, 1], (3000, 4)).astype("f4")
+@pytest.mark.parametrize("n", [3000, 140_000])
+def test_duplicates_are_those_that_numpy_finds(rng, n):
+    points = rng.integers(-2, 3, (n, 4)).astype("f4") * rng.choice([-1, 1], (n, 4)).astype("f4")
     firsts, inverse, counts = collapse(points)
     assert np.array_equal(points[firsts][inverse], points)
     assert sorted(counts) == sorted(np.unique(points + 0, axis=0, return_counts=True)[1])

@@ -8,16 +8,18 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import Ints, Longs, OutInts, kernel
+from osdsc.compiled import Ints, Longs, OutInts, helper, kernel
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import from_edges
 from osdsc.neighbors import exact
 from osdsc.neighbors.search import find_neighbors
 from osdsc.settings import Clustering
+from osdsc.threads import in_blocks
 
 Locate = Callable[[NDArray[np.int64]], NDArray[np.float32]]
 """Gives the mapped features of a row in each of some nodes, whose numbers ascend."""
 
+_BLOCK = 2**17
 _SAMPLE_RANGE = (1024, 8192)
 _MANY = 24
 _LINKS = 6
@@ -30,9 +32,18 @@ _FAINT = 0.5  # Of the usual volume of a row.
 
 def find_components(graph: Graph) -> NDArray[np.int32]:
     """Each node's component, counted from 0."""
-    components = np.arange(graph.n_nodes, dtype=np.int32)
-    _unite(graph.indptr, graph.indices, components)
-    return components
+    roots = np.arange(graph.n_nodes, dtype=np.int32)
+
+    def unite_block(start: int, stop: int) -> NDArray[np.int32]:
+        nodes = roots[start:stop].copy()
+        return nodes[: _unite(graph.indptr, graph.indices, nodes, start, roots)]
+
+    # Blocks first, each on its own; then the few nodes with an edge into an earlier block.
+    _unite(
+        graph.indptr, graph.indices, np.concatenate([roots[:0], *in_blocks(unite_block, len(roots), _BLOCK)]), 0, roots
+    )
+    _number_roots(roots)
+    return roots
 
 
 def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate, rng: np.random.Generator) -> Graph:
@@ -117,19 +128,37 @@ def _nearest_outside(
     return sources, targets, distances
 
 
+@helper
+def _root(roots: OutInts, node: int) -> int:
+    while roots[node] != node:
+        roots[node] = roots[roots[node]]
+        node = roots[node]
+    return node
+
+
 @kernel
-def _unite(indptr: Longs, indices: Ints, roots: OutInts) -> None:
-    """Union-find in which the lower node is always the root; then number the roots."""
-    for node in range(len(roots)):
-        own = node
+def _unite(indptr: Longs, indices: Ints, nodes: OutInts, first: int, roots: OutInts) -> int:
+    """Union-find over the nodes' edges down to node `first`, with the lower node always the root.
+
+    Nodes with an edge that leads lower still move to the front of `nodes`. Returns how many they are.
+    """
+    n_left = 0
+    for node in nodes:
+        own, leaves = _root(roots, int(node)), False
         for edge in range(indptr[node], indptr[node + 1]):
             other = int(indices[np.uint64(edge)])
-            if other < node and roots[np.uint64(other)] != own:
-                while roots[other] != other:
-                    roots[other] = roots[roots[other]]
-                    other = roots[other]
+            leaves |= other < first
+            if first <= other < node and roots[np.uint64(other)] != own:
+                other = _root(roots, other)
                 roots[max(own, other)] = min(own, other)
                 own = min(own, other)
+        nodes[n_left] = node
+        n_left += leaves
+    return n_left
+
+
+@kernel
+def _number_roots(roots: OutInts) -> None:
     count = 0
     for node in range(len(roots)):
         if roots[node] == node:

@@ -36,7 +36,8 @@ class Standalone:
 
     def executors(self):
         children = [child for worker in self._processes[1:] for child in worker.children()]
-        return [child for child in children if any("ExecutorBackend" in part for part in child.cmdline())]
+        # The script that starts a worker may leave a dead subshell behind, which has no command line.
+        return [child for child in children if "ExecutorBackend" in str(child.as_dict(["cmdline"]))]
 
     def stop(self):
         everything = [each for top in self._processes for each in (top, *top.children(recursive=True))]

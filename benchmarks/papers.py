@@ -70,7 +70,8 @@ def mean(rows: list[Row], column: str, form: str = ".1f") -> str:
 
 
 def mean_and_spread(rows: list[Row], column: str) -> str:
-    return f"{mean(rows, column, '.3f')} ± {statistics.stdev(row[column] for row in rows):.3f}"
+    spread = f" ± {statistics.stdev(row[column] for row in rows):.3f}" if len(rows) > 1 else ""
+    return mean(rows, column, ".3f") + spread
 
 
 def print_table(header: list[str], lines: list[list[str]]) -> None:
@@ -115,7 +116,7 @@ def accuracy() -> None:
         ("5,000 x 100", "thesis-accuracy", [], 5000, 5, 0.8626),
         ("10,000 x 1,000", "thesis-accuracy", [], 10000, 10, 0.9419),
         ("MNIST, 60,000 images", "thesis-mnist", [], 60000, 10, 0.8126),
-        ("CIFAR-10, 5,000 images", "thesis-cifar10", ["--set=data.rows=5000"], 5000, 10, 0.8088),
+        ("CIFAR-10, 50,000 images", "thesis-cifar10", ["--set=data.rows=50000", "--set=repeats=1"], 50000, 10, 0.8088),
     ]:
         # Two rows share a class with chance 1/k, and a random cluster with chance 1/k.
         line = [title, f"{1 - 2 * (k - 1) / k**2:.3f}", f"{published:.3f}"]

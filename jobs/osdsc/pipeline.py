@@ -28,6 +28,7 @@ from osdsc.stopwatch import Stopwatch
 from osdsc.threads import thread_pool
 
 _LOW_RECALL = 0.5
+_CLEAR = 0.05
 _SPECK = 0.1  # Of the largest component's size over k.
 _USUAL_K = 16
 _COSTLY_CUT = 0.5  # An eigenvalue.
@@ -116,11 +117,13 @@ def cluster_by_kmeans(points: Any, settings: Clustering, watch: Stopwatch) -> Fi
 
 
 def with_recall(fit: Fit, recall: float) -> Fit:
+    """Low recall is a doubt only if the graph also lacks clear valleys: near misses cannot make those up."""
     doubt = (
         f"The search found only {recall:.0%} of the true nearest neighbours, as happens when the data has little "
         "structure in many dimensions. If more probes change the labels, do not trust them."
     )
-    return replace(fit, recall=recall, doubts=fit.doubts + [doubt] * (recall < _LOW_RECALL))
+    is_clear = fit.arbitrary is not None and fit.arbitrary < _CLEAR
+    return replace(fit, recall=recall, doubts=fit.doubts + [doubt] * (recall < _LOW_RECALL and not is_clear))
 
 
 def cluster_neighbors(

@@ -12,7 +12,9 @@ from osdsc.threads import in_blocks
 
 _BLOCK = 2**16
 _ROUNDS = 2
-_WEAK = 0.04
+_WEAK = (0.12, 0.04, 0.005, 0.0)  # Tried in turn, until the graph shrinks.
+_WEAK_FOR_GROUP = 0.04
+_GOOD_SHRINK = 0.8
 _MIN_SHRINK = 0.9
 
 
@@ -50,9 +52,10 @@ def coarsen(
     hierarchy = Hierarchy([graph], [])
     while graph.n_nodes > most_nodes:
         step = min(factor, max(1.3 * graph.n_nodes / most_nodes, 2))
-        parents = aggregate(graph, rng, factor=step)
-        if parents.max() >= _MIN_SHRINK * graph.n_nodes:
-            parents = aggregate(graph, rng, factor=factor, spare_weak=False)
+        for weak in _WEAK:
+            parents = aggregate(graph, rng, factor=step if weak else factor, weak=weak)
+            if parents.max() < _GOOD_SHRINK * graph.n_nodes:
+                break
         if parents.max() >= _MIN_SHRINK * graph.n_nodes and whole:
             parents = _bundle_siblings(graph, int(step))
         if not fewest_nodes <= parents.max() + 1 <= _MIN_SHRINK * graph.n_nodes:
@@ -75,15 +78,15 @@ def _bundle_siblings(graph: Graph, size: int) -> NDArray[np.int32]:
 
 
 def aggregate(
-    graph: Graph, rng: np.random.Generator, *, factor: float = 8, spare_weak: bool = True
+    graph: Graph, rng: np.random.Generator, *, factor: float = 8, weak: float = _WEAK[0]
 ) -> NDArray[np.int32]:
     """Group nodes, about `factor` to a group, by label propagation under a cap on volume. Groups count from 0.
 
-    With `spare_weak`, a node whose links are all unusually weak stays alone: it may be a whole small cluster.
+    A node stays alone if no link carries `weak` times what usually leaves a node: it may be a whole small cluster.
     """
     n = graph.n_nodes
     cap = 1.6 * factor * float(graph.volumes.mean())
-    weak = _WEAK * _typical_leak(graph) if spare_weak else 0.0
+    weak *= _typical_leak(graph)
     groups, shuffle = np.empty(n, np.int32), rng.permutation(min(n, _BLOCK)).astype(np.int32)
 
     def group_block(start: int, stop: int) -> int:
@@ -173,7 +176,9 @@ def _propagate(
             for place in range(n_touched):
                 group = np.uint32(touched[place])
                 link, links[group] = links[group], 0
-                allowed = (filled[group] + volume <= cap) & (link >= weak * max(volume, filled[group] * _WEAK))
+                allowed = (filled[group] + volume <= cap) & (
+                    link >= weak * max(volume, filled[group] * _WEAK_FOR_GROUP)
+                )
                 pull = link * (allowed | (group == home)) / (filled[group] + volume + cap)
                 if pull > best_pull:
                     best, best_pull = np.int32(group), pull

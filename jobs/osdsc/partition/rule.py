@@ -18,6 +18,9 @@ _ARBITRARY_COST = 6.5
 _HALF_REAL = 0.84  # The valley level at which a boundary pays half of that cost.
 _SHARPNESS = 9.0
 _SLOPE = 0.5  # Orders the boundaries that are all real, or all arbitrary.
+_PEAK_COST = 4.0  # More, for a boundary so high that it runs through a cluster's peak.
+_PEAK_LEVELS = (1.15, 1.55)
+_PEAK_ROWS = 1000  # Between small groups, every level is high.
 _LUCK = 0.2  # A boundary of few edges can look deep by chance.
 _LEAK = 1.2
 _FEW_ROWS = 5.0
@@ -91,9 +94,11 @@ class Rule:
 
     def _boundary_value(self, level: float, link: float, one: Group, other: Group) -> float:
         value = -_ARBITRARY_COST * _arbitrary(level) - _SLOPE * math.log(level + 0.2)
+        smaller, (low, high) = min(one.size, other.size), _PEAK_LEVELS
+        value -= _PEAK_COST * min(max(level - low, 0) / (high - low), 1) * min(smaller / _PEAK_ROWS, 1)
         # All gaps have the same level. The wider one wins, unless it only cuts off a speck.
         flow = link / min(one.volume, other.volume) / self.pace
-        share = (min(one.size, other.size) / self._fair_size / _GAP_SHARE) ** 4
+        share = (smaller / self._fair_size / _GAP_SHARE) ** 4
         return value + _GAP_WORTH * share / (1 + share) * math.log(min(max(_GAP_FLOW / (flow or 1e-300), 1), 1e9))
 
 

@@ -41,17 +41,42 @@ def run_peer(name: str, data: Input, timeout: float) -> Run | None:
     return run and scored(run, data)
 
 
+def rivals(data: Input) -> list[str]:
+    """The peers that could be the fastest on such data, the likeliest first."""
+    if data.path.suffix == ".npz":
+        return ["lobpcg"]
+    if data.dims == 2:
+        return ["amg", "kdtree"]
+    return ["kdtree" if data.dims <= 8 else "faiss", "lobpcg", *["amg"] * (data.dims <= 16)]
+
+
+def fastest_peer(data: Input, our_seconds: float) -> list[str]:
+    """Its cells of the table. A peer that fails is named, and is not counted as slow."""
+    limit, failed = PATIENCE * our_seconds, []
+    name, cells = "none finished", ["", "", f"over {PATIENCE}"]
+    for rival in rivals(data):
+        try:
+            if theirs := run_peer(rival, data, limit):
+                name, limit = rival, theirs.seconds
+                cells = [f"{limit:.1f}", f"{theirs.ari:.3f}", f"{limit / our_seconds:.1f}"]
+        except ChildProcessError as error:
+            print(error, file=sys.stderr)
+            failed.append(rival)
+    if failed == rivals(data):
+        cells = ["", "", ""]
+    return [name + "".join(f"; {rival} failed" for rival in failed), *cells]
+
+
 def peers() -> None:
+    # Untimed, so that neither side pays for its libraries' first import.
+    fit(make("iris"))
+    for rival in ("amg", "faiss"):
+        run_peer(rival, make("iris"), 60)
     header("input", "k", "osdsc, s", "MB", "recall", "ARI", "fastest peer", "s", "ARI", "times faster")
     for name in COMPARED:
         data = make(name)
         ours = fit(data)
-        rivals = ["amg", "kdtree"] if data.dims == 2 else ["kdtree" if data.dims <= 8 else "faiss", "lobpcg"]
-        limit, verdict = PATIENCE * ours.seconds, ["none finished", "", "", f"over {PATIENCE}"]
-        for rival in rivals[data.path.suffix == ".npz" :]:
-            if theirs := run_peer(rival, data, limit):
-                limit = theirs.seconds
-                verdict = [rival, f"{limit:.1f}", f"{theirs.ari:.3f}", f"{limit / ours.seconds:.1f}"]
+        verdict = fastest_peer(data, ours.seconds)
         recall = re.findall(r"recall +([\d.]+)", ours.output)[0]
         measured = [f"{ours.seconds:.1f}", f"{ours.megabytes:,.0f}", recall, f"{ours.ari:.3f}"]
         row(f"{name.partition(':')[0]}, {len(data.truth):,} x {data.dims:,}", data.k, *measured, *verdict)
@@ -113,7 +138,7 @@ def libraries() -> None:
     compare(
         "Rand, ARI and NMI of 5,000,000 labels",
         call(lambda: score(labels, truth), 2),
-        call(lambda: [f(truth, labels) for f in theirs]),
+        call(lambda: [f(truth, labels) for f in theirs], 2),
     )
     for name in ("moons:1000000", "subspaces:500000"):
         data = make(name)
@@ -122,11 +147,12 @@ def libraries() -> None:
         with thread_pool("auto"):
             ours = call(partial(score, classes, None, few, budget=EXACT))
         compare(f"exact silhouette, 20,000 {title}", ours, call(partial(metrics.silhouette_score, few, classes)))
-        old, new = points[:200_000], points[200_000:300_000]
+        # No more rows than a model keeps, so that both sides search the same ones.
+        old, new = points[:100_000], points[100_000:200_000]
         model = SpectralClustering(data.k).fit(old)
         voter = KNeighborsClassifier(n_jobs=-1).fit(old, model.labels_)
         compare(
-            f"predict 100,000 {title} from 200,000",
+            f"predict 100,000 {title} from 100,000",
             call(partial(model.predict, new)),
             call(partial(voter.predict, new)),
         )

@@ -2,10 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -37,7 +37,7 @@ class Run(NamedTuple):
 
 
 def process(command: list[Any], timeout: float = 3600, **environment: str) -> Run | None:
-    """None if it was stopped at the timeout."""
+    """None if it was stopped at the timeout. A command that fails raises ChildProcessError."""
     with tempfile.NamedTemporaryFile("r") as record:
         child = subprocess.Popen(
             [sys.executable, "-c", _LAUNCHER, record.name, *map(str, command)],
@@ -47,15 +47,17 @@ def process(command: list[Any], timeout: float = 3600, **environment: str) -> Ru
             env=os.environ | environment,
             start_new_session=True,
         )
-        stopper = threading.Timer(timeout, os.killpg, (child.pid, 9))
-        stopper.start()
-        output = child.communicate()[0]
-        stopper.cancel()
-        if child.returncode:
+        try:
+            output = child.communicate(timeout=timeout)[0]
+        except subprocess.TimeoutExpired:
             return None
+        finally:
+            if child.returncode is None:  # Also on Ctrl-C, which does not reach another process group.
+                os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
         code, seconds, megabytes = json.load(record)
     if code:
-        sys.exit(f"{command} failed:\n{output}")
+        raise ChildProcessError(f"{command} failed with code {code}:\n{output}")
     return Run(seconds, megabytes, output)
 
 

@@ -28,10 +28,6 @@ def compact(value: float) -> str:
     return f"{value + 0.0:,.6g}"
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def percent(share: float) -> str:
     """Never rounded to none or all."""
     if 0 < share < 0.001:

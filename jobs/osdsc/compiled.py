@@ -47,7 +47,6 @@ OutDoubleRows = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 OutInts = Annotated[NDArray[np.int32], types.int32[::1]]
 OutIntRows = Annotated[NDArray[np.int32], types.int32[:, ::1]]
 OutLongs = Annotated[NDArray[np.int64], types.int64[::1]]
-OutLongRows = Annotated[NDArray[np.int64], types.int64[:, ::1]]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 _lock = threading.RLock()

@@ -12,8 +12,8 @@ from osdsc.units import column_scales
 _SAMPLE_ROWS = 4096
 _MEDIAN_ROWS = 511
 _BLOCK_VALUES = 2**18
-_SAFE_SPREADS = (1e-9, 1e9)
-_LARGEST = 1e17  # Squared and summed over thousands of columns, this still fits float32.
+SAFE_SPREADS = (1e-9, 1e9)
+LARGEST = 1e17  # Squared and summed over thousands of columns, this still fits float32.
 
 
 class FeatureMap(NamedTuple):
@@ -40,8 +40,8 @@ class FeatureMap(NamedTuple):
                 if self.axes is not None:
                     from osdsc.projection import project
 
-                    rows = np.fmin(project(rows, self.axes), _LARGEST)  # An overflow may leave NaN, which clip keeps.
-                np.clip(rows, -_LARGEST, _LARGEST, mapped[start:stop])
+                    rows = np.fmin(project(rows, self.axes), LARGEST)  # An overflow may leave NaN, which clip keeps.
+                np.clip(rows, -LARGEST, LARGEST, mapped[start:stop])
 
         in_blocks(map_block, len(points), max(_BLOCK_VALUES // points.shape[1], 256))
         return mapped
@@ -69,7 +69,7 @@ def _are_tame(points: NDArray[np.number]) -> bool:
     """Whether no distance can overflow. The largest float32 is a common mark for a missing value."""
 
     def check(start: int, stop: int) -> bool:
-        return bool(-_LARGEST <= points[start:stop].min(initial=0) <= points[start:stop].max(initial=0) <= _LARGEST)
+        return bool(-LARGEST <= points[start:stop].min(initial=0) <= points[start:stop].max(initial=0) <= LARGEST)
 
     return all(in_blocks(check, len(points), max(_BLOCK_VALUES // points.shape[1], 256)))
 
@@ -101,7 +101,7 @@ def fit_feature_map(sample: NDArray[np.number], settings: Clustering) -> Feature
     scales = None if cosine else column_scales(rows, settings.scale)
     if scales is None and settings.sigma is None and settings.gamma is None:
         spread = float(np.median(np.abs(centered[:: len(rows) // _MEDIAN_ROWS + 1]).max(axis=1)))
-        if spread and not _SAFE_SPREADS[0] < spread < _SAFE_SPREADS[1]:
+        if spread and not SAFE_SPREADS[0] < spread < SAFE_SPREADS[1]:
             scales = np.full(len(center), spread)
     axes = None
     if settings.project != "none":

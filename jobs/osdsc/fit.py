@@ -44,6 +44,11 @@ class Fit:
         fit = self.take(np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32))
         return replace(fit, notes=[*self.notes, f"Left out {np.count_nonzero(~kept):,} {why}: their label is -1."])
 
+    def through(self, feature_map: FeatureMap, usable: NDArray[np.bool_]) -> "Fit":
+        """This clustering of mapped rows, for the rows before the map, of which it could place the `usable` ones."""
+        fit = replace(self, feature_map=feature_map, notes=feature_map.notes + self.notes)
+        return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
+
 
 def number_by_size(labels: NDArray[np.int32], sizes: NDArray[np.float64] | None = None) -> NDArray[np.int32]:
     """Renumber clusters from 0, largest first."""

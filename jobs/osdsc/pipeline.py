@@ -22,6 +22,7 @@ from osdsc.labelling import MOSTLY_ARBITRARY, embed_and_label
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
 from osdsc.partition import second_opinions
+from osdsc.partition.count import USUAL_K
 from osdsc.partition.second_opinions import FEW_NEIGHBORS
 from osdsc.settings import Clustering
 from osdsc.stopwatch import Stopwatch
@@ -30,7 +31,6 @@ from osdsc.threads import thread_pool
 _LOW_RECALL = 0.5
 _CLEAR = 0.05
 _SPECK = 0.1  # Of the largest component's size over k.
-_USUAL_K = 16
 _COSTLY_CUT = 0.5  # An eigenvalue.
 _PLAUSIBLE_CLUSTER = 8  # Nodes.
 
@@ -61,7 +61,7 @@ def _cluster_without_specks(graph: Graph, settings: Clustering, watch: Stopwatch
     with watch.stage("affinity"):
         components = find_components(graph)
     sizes, k = np.bincount(components), settings.n_clusters
-    large = sizes > max(_SPECK * sizes.max(initial=0) / (_USUAL_K if k == "auto" else k), 1)
+    large = sizes > max(_SPECK * sizes.max(initial=0) / (USUAL_K if k == "auto" else k), 1)
     if settings.assign_labels != "cut" or large[sizes > 1].all():
         return None
     n_large, n_components = int(np.count_nonzero(large)), int(np.count_nonzero(sizes > 1))
@@ -88,13 +88,17 @@ def check_cluster_count(settings: Clustering, count: int, things: str) -> None:
         )
 
 
+def check_distinct_count(settings: Clustering, count: int) -> None:
+    check_cluster_count(settings, count, "distinct row" + "s" * (count != 1))
+
+
 def _cluster_dense(points: NDArray[np.number], settings: Clustering, watch: Stopwatch) -> Fit:
     with watch.stage("features"):
         feature_map = fit_feature_map(points[sample_rows(len(points), settings)], settings)
         usable = feature_map.usable(points)
         mapped = feature_map.apply(points if usable.all() else points[usable])
         firsts, nodes, counts = collapse(mapped)
-        check_cluster_count(settings, len(firsts), "distinct row" + "s" * (len(firsts) != 1))
+        check_distinct_count(settings, len(firsts))
     if settings.method == "kmeans":
         fit = cluster_by_kmeans(mapped, settings, watch)
     elif len(firsts) == 1:
@@ -105,8 +109,7 @@ def _cluster_dense(points: NDArray[np.number], settings: Clustering, watch: Stop
             order, neighbors, recall = find_neighbors(mapped, settings)
         fit = cluster_neighbors(neighbors, take(counts, order), lambda some: mapped[order[some]], settings, watch)
         fit = with_recall(fit.take(take(inverse(order), nodes)), recall)
-    fit = replace(fit, feature_map=feature_map, notes=feature_map.notes + fit.notes)
-    return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
+    return fit.through(feature_map, usable)
 
 
 def cluster_by_kmeans(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:

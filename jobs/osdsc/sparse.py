@@ -11,7 +11,7 @@ from osdsc import pipeline
 from osdsc.alternatives.sparse_search import canonical, find_neighbors, owners
 from osdsc.duplicates import Distinct
 from osdsc.errors import InputError
-from osdsc.features import FeatureMap
+from osdsc.features import LARGEST, SAFE_SPREADS, FeatureMap
 from osdsc.fit import Fit, number_by_size
 from osdsc.neighbors import Neighbors
 from osdsc.settings import Clustering
@@ -23,8 +23,6 @@ _DENSE_COLUMNS = 32
 _SKETCH_COLUMNS = 256
 _SETTLING_ROUNDS = 4
 _BLOCK_SCORES = 2**16
-_SAFE_VALUES = (1e-9, 1e9)
-_LARGEST = 1e17
 
 
 def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
@@ -39,7 +37,7 @@ def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
         feature_map = fit_map(points, settings)
         usable, mapped = map_rows(feature_map, points)
         firsts, nodes, counts = _collapse(mapped)
-        pipeline.check_cluster_count(settings, len(firsts), "distinct row" + "s" * (len(firsts) != 1))
+        pipeline.check_distinct_count(settings, len(firsts))
     if settings.method == "kmeans":
         fit = pipeline.cluster_by_kmeans(mapped, settings, watch)
     elif len(firsts) == 1:
@@ -53,8 +51,7 @@ def cluster_sparse(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
             with watch.stage("labels"):
                 fit = replace(fit, labels=_settle(mapped, neighbors, counts, fit.labels, settings))
         fit = pipeline.with_recall(fit.take(nodes), recall)
-    fit = replace(fit, feature_map=feature_map, notes=feature_map.notes + fit.notes)
-    return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
+    return fit.through(feature_map, usable)
 
 
 def is_nearly_dense(points: Any) -> bool:
@@ -75,7 +72,7 @@ def map_rows(feature_map: FeatureMap, points: Any) -> tuple[NDArray[np.bool_], s
         usable = largest > 0
     if feature_map.scales is not None:
         values /= feature_map.scales[points.indices]
-    values = np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
+    values = np.clip(values, -LARGEST, LARGEST).astype(np.float32)
     mapped = sparse.csr_array((values, points.indices, points.indptr), points.shape)
     return usable, mapped if usable.all() else mapped[usable]
 
@@ -91,7 +88,7 @@ def fit_map(points: Any, settings: Clustering) -> FeatureMap:
         means, squares = (np.bincount(points.indices, power, n_columns) / n_rows for power in (values, values**2))
         variances = squares - means**2
         return FeatureMap(scales=typical * np.sqrt(np.where(variances > 1e-12 * squares, variances, 1)))
-    if _SAFE_VALUES[0] < typical < _SAFE_VALUES[1] or settings.sigma or settings.gamma:
+    if SAFE_SPREADS[0] < typical < SAFE_SPREADS[1] or settings.sigma or settings.gamma:
         return FeatureMap()
     return FeatureMap(scales=np.full(n_columns, typical))
 

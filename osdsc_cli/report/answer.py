@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from osdsc.data.names import counted
 from osdsc_cli import wording
 from osdsc_cli.report.markup import Content, Html, folded, tag
 from osdsc_cli.report.measures import (
@@ -70,7 +71,7 @@ def _best_on_every_input(settings: Sequence[Setting], inputs: Sequence[str], tun
 def _one_setting(setting: Setting, *, is_sweep: bool) -> Answer:
     results = setting.results
     fewest, most = (pick(len(result.sizes) for result in results) for pick in (min, max))
-    clusters = wording.count(most, "cluster") if fewest == most else f"{fewest:,} to {most:,} clusters"
+    clusters = counted(most, "cluster") if fewest == most else f"{fewest:,} to {most:,} clusters"
     rows = results[0].n_rows or sum(results[0].sizes)
     sentences = [f"Only {setting.label} has a result."] if is_sweep else []
     if accuracy := setting.spread(ACCURACY):
@@ -78,10 +79,10 @@ def _one_setting(setting: Setting, *, is_sweep: bool) -> Answer:
     if fewest > 1:
         sizes = [size for result in results for size in result.sizes]
         span = f"{min(sizes):,} to " if min(sizes) < max(sizes) else ""
-        sentences.append(f"Each holds {span}{wording.count(max(sizes), 'row')}.")
+        sentences.append(f"Each holds {span}{counted(max(sizes), 'row')}.")
     if len(results) > 1:
         sentences.append(f"Figures are the mean and standard deviation of {len(results):,} repeats.")
-    return Answer(f"{clusters} in {wording.count(rows, 'row')}", sentences, setting)
+    return Answer(f"{clusters} in {counted(rows, 'row')}", sentences, setting)
 
 
 def _best_score(settings: Sequence[Setting], measure: Measure) -> Answer:
@@ -114,7 +115,7 @@ def _timing(settings: Sequence[Setting], keys: Sequence[str]) -> Answer:
         start, finish = (TIME.show(times[end].mean) for end in ends)
         headline = f"From {start} to {finish} as {wording.key_text(keys[0])} goes from {first} to {last}"
     else:
-        headline = f"{wording.count(len(settings), 'setting')}, taking {_range(settings, TIME)} each"
+        headline = f"{counted(len(settings), 'setting')}, taking {_range(settings, TIME)} each"
     sentences = [
         f"{measure.title} is {span}." for measure in (ARI, MEMORY) if (span := _range(settings, measure))
     ] + _savings(settings)
@@ -170,7 +171,7 @@ def warnings(settings: Sequence[Setting]) -> Content:
     failed = sum(entry.result is not None and entry.result.status == "failed" for entry in entries)
     waiting = sum(entry.result is None for entry in entries)
     failure = "The trial failed" if len(entries) == 1 else f"{failed:,} of {len(entries):,} trials failed"
-    pending = f"{waiting:,} of {wording.count(len(entries), 'trial')} {'has' if waiting == 1 else 'have'} no result yet"
+    pending = f"{waiting:,} of {counted(len(entries), 'trial')} {'has' if waiting == 1 else 'have'} no result yet"
     return [
         _box("aside.failure", failure, settings, _errors),
         tag("aside", tag("h2", pending), tag("p", "The figures here leave them out.")) if waiting else None,
@@ -209,12 +210,12 @@ def _doubts(setting: Setting) -> Iterable[str]:
     for result in results:
         yield from result.doubts
     if unclustered := max((result.unclustered for result in results), default=0):
-        yield f"{wording.count(unclustered, 'row')} could not be clustered. Such rows get -1, and scores skip them."
+        yield f"{counted(unclustered, 'row')} could not be clustered. Such rows get -1, and scores skip them."
     for result in results:
         if (result.n_components or 0) > 2 * len(result.sizes):
             yield (
                 f"The graph falls into {result.n_components:,} unconnected pieces, far more than the "
-                f"{wording.count(len(result.sizes), 'cluster')}, so a cluster may hold groups that have no link."
+                f"{counted(len(result.sizes), 'cluster')}, so a cluster may hold groups that have no link."
             )
     if len({len(result.sizes) for result in results}) > 1:
         yield "The repeats found different numbers of clusters, so the data does not settle on one."

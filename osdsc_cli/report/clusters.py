@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from osdsc.data.names import counted
 from osdsc.portrait import Portrait, Profile, Trait
 from osdsc.trial import TrialResult
 from osdsc_cli import wording
@@ -75,7 +76,7 @@ def _profiles(portrait: Portrait) -> Html:
 
 def _card(portrait: Portrait, profile: Profile) -> Html:
     size = portrait.sizes[profile.cluster]
-    facts = f"{wording.count(size, 'row')} · {wording.percent(size / sum(portrait.sizes))}"
+    facts = f"{counted(size, 'row')} · {wording.percent(size / sum(portrait.sizes))}"
     classes = [(rows, name) for cluster, name, rows in portrait.overlaps if cluster == profile.cluster]
     rows, name = max(classes, default=(0, ""))
     return tag(
@@ -140,14 +141,14 @@ def _eigenvalues(result: TrialResult) -> Html | None:
     plot.dots(ranks[:k], values[:k], charts.ACCENT, size=size)
     note = "Each one near 0 stands for a group of rows with few links to the rest."
     if k < len(values):
-        note += f" A jump after the {k:,} in blue would support {wording.count(k, 'cluster')}."
+        note += f" A jump after the {k:,} in blue would support {counted(k, 'cluster')}."
     return figure("Eigenvalues of the Laplacian", plot.html("Eigenvalues", x_title="smallest first"), note=note)
 
 
 def _k_evidence(result: TrialResult) -> Html | None:
     chosen = len(result.sizes)
     rows = [
-        Bar(wording.count(k, "cluster"), share, wording.percent(share), charts.ACCENT if k == chosen else charts.MUTED)
+        Bar(counted(k, "cluster"), share, wording.percent(share), charts.ACCENT if k == chosen else charts.MUTED)
         for k, share in sorted(result.k_evidence[:10])
     ]
     note = f"The share of the evidence for each of the likeliest numbers. The choice was {chosen:,}."

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from osdsc.data.names import counted
 from osdsc.portrait import DESCRIBED_CLUSTERS, Portrait
 from osdsc_cli import wording
 from osdsc_cli.report import charts
@@ -22,7 +23,7 @@ def cluster_map(portrait: Portrait) -> Html | None:
     if not portrait.sketch:
         return None
     labels, n_rows = np.array(portrait.labels), sum(portrait.sizes)
-    rows = f"all {wording.count(n_rows, 'clustered row')}" if len(labels) == n_rows else f"{len(labels):,} sampled rows"
+    rows = f"all {counted(n_rows, 'clustered row')}" if len(labels) == n_rows else f"{len(labels):,} sampled rows"
     if len(portrait.features) == 2:
         (x_name, across), (y_name, up) = portrait.features
         places, x, y = np.column_stack([across, up]), _feature_axis(across), _feature_axis(up)

@@ -14,7 +14,7 @@ from osdsc.spectrum import Spectrum
 from osdsc.threads import each
 
 _SHOWN = 5
-_USUAL_K = 16
+USUAL_K = 16  # Stands in for k until it is chosen.
 _NODES_PER_GROUP = 8
 _REAL_LEVEL = 0.81
 _GAP_LEVEL = 0.12
@@ -41,7 +41,7 @@ def rank_counts(
 
     A graph that `is_given` by the user may have no valleys, and then a clear eigengap is the only evidence.
     """
-    rule, n_rows = Rule(graph, _USUAL_K, settings.min_cluster_size), float(graph.sizes.sum())
+    rule, n_rows = Rule(graph, USUAL_K, settings.min_cluster_size), float(graph.sizes.sum())
     most = min(settings.max_clusters, graph.n_nodes, int(n_rows) // settings.min_cluster_size)
     if most < 2:
         return [(1, 1.0)]

@@ -2,6 +2,9 @@
 
 lobpcg, amg     scikit-learn's SpectralClustering on 10 neighbours, with that solver
 faiss, kdtree   that search for 10 neighbours, then scipy's eigsh and scikit-learn's KMeans
+
+eigsh can miss copies of a repeated eigenvalue. On a graph of several components, the ARI of faiss and kdtree
+therefore shows that fault, and not the best that spectral clustering can do.
 """
 
 import sys
@@ -38,7 +41,8 @@ def assembled(name: str, points: np.ndarray, k: int) -> np.ndarray:
     listed = sparse.csr_array((weights.ravel(), rows.ravel().clip(0), starts), (len(rows), len(rows)))
     affinity = listed.maximum(listed.T)
     roots = np.sqrt(affinity.sum(axis=1))
-    vectors = eigsh((affinity / roots / roots[:, None]).tocsr(), k, which="LA", tol=1e-5)[1]
+    start = np.random.default_rng(0).uniform(-1, 1, len(rows))
+    vectors = eigsh((affinity / roots / roots[:, None]).tocsr(), k, which="LA", tol=1e-5, v0=start)[1]
     return KMeans(k, n_init=3, random_state=0).fit_predict(normalize(vectors))
 
 

@@ -98,6 +98,8 @@ def test_job_checks_its_s3_output_before_any_work(packaged, tmp_path, monkeypatc
     s3 = boto3.Session().client("s3")
     s3.create_bucket(Bucket="probed")
     assert "Spark is not installed yet" in packaged(package.LAUNCHER_NAME, "trial.json", "result.json").stderr
+    lost = packaged(package.LAUNCHER_NAME, "trial.json", "s3://absent/result.json").stderr
+    assert lost.startswith("the job cannot write s3://absent/result.json")
     assert not s3.list_objects_v2(Bucket="probed")["KeyCount"]
     assert "Uploads" not in s3.list_multipart_uploads(Bucket="probed")
 

@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         watchdog.start()
     try:
         trial = Trial.model_validate_json(storage.read_bytes(options.trial))
-        for address in filter(None, dict(trial.output).values()):
+        for address in filter(None, [options.result, *dict(trial.output).values()]):
             if storage.is_remote(address):
                 _check_writable(address)
         result = _run(trial)

@@ -41,9 +41,17 @@ def test_labels_agree_with_one_process_however_the_input_is_split(run, tmp_path)
     assert adjusted_rand_score(np.load(tmp_path / "here.npy"), found[0]) >= 0.99
 
 
-def test_a_small_driver_gets_a_coarse_graph_and_a_killed_executor_changes_nothing(fit, standalone, monkeypatch):
+def finished_tasks(spark, group):
+    context = spark.sparkContext._jsc.sc()
+    context.listenerBus().waitUntilEmpty()
+    jobs = spark.sparkContext.statusTracker().getJobIdsForGroup(group)
+    return sum(context.statusStore().job(job).numCompletedTasks() for job in jobs)
+
+
+def test_a_small_driver_gets_a_coarse_graph_and_a_killed_executor_changes_nothing(fit, spark, standalone, monkeypatch):
     points, truth = blobs(4, 10_000, apart=7)
     monkeypatch.setattr(pipeline, "available_memory", lambda: 2_000_000)
+    spark.sparkContext.setJobGroup("undisturbed", "")
     result, labels = fit(points, n_clusters=4)
     assert any(note.startswith("Coarsened the graph on Spark") for note in result.notes)
     assert adjusted_rand_score(truth, labels) > 0.99
@@ -56,8 +64,10 @@ def test_a_small_driver_gets_a_coarse_graph_and_a_killed_executor_changes_nothin
             killed.append(standalone.executors()[0])
             killed[0].kill()
 
+    spark.sparkContext.setJobGroup("disturbed", "")
     np.testing.assert_array_equal(fit(points, {"on_stage": kill_an_executor}, n_clusters=4)[1], labels)
     assert not killed[0].is_running()
+    assert finished_tasks(spark, "disturbed") > finished_tasks(spark, "undisturbed")  # Lost work was done again.
 
 
 def test_many_rows_need_no_large_driver_and_no_more_jobs(fit, spark):

@@ -21,6 +21,7 @@ from osdsc.machine import hardware
 
 HERE = Path(__file__).parent
 PATIENCE = 10  # A peer is stopped once it has taken this many times as long.
+SLOWEST_SETTING = 60  # Seconds, after which an alternative method is stopped.
 IMPORTS = "import numpy; from osdsc import SpectralClustering; "
 COMPARED = [
     "iris", "digits", "mnist", "fashion-mnist", "blobs:20000", "blobs:400000", "moons:1000000", "subspaces:500000",
@@ -163,8 +164,9 @@ def methods() -> None:
     data = make("subspaces:30000")
     for options in [[], *(["--set", f"{key}={value}"] for key, values in ALTERNATIVES.items() for value in values)]:
         command = [*OSDSC, "fit", data.path, "-o", LABELS, *options]
-        run = scored(finished(command if "n_clusters=auto" in options else [*command, "-k", data.k]), data)
-        row(f"`{options[1]}`" if options else "default", f"{run.seconds:.1f}", f"{run.ari:.3f}")
+        run = process(command if "n_clusters=auto" in options else [*command, "-k", data.k], SLOWEST_SETTING)
+        cells = [f"{run.seconds:.1f}", f"{scored(run, data).ari:.3f}"] if run else [f"over {SLOWEST_SETTING}", ""]
+        row(f"`{options[1]}`" if options else "default", *cells)
 
 
 def startup() -> None:

@@ -21,6 +21,7 @@ _TOLERANCE = 1e-7
 _DENSE_NODES = 200
 _SHIFT = 1e-9  # makes the Laplacian definite, and lies below any eigenvalue that matters
 _MAX_ITERATIONS = 5000
+_BLOCK_ITERATIONS = 150  # the highest few vectors would take thousands more, and matter least
 _PROBES = 8
 _SAMPLING_ROUNDS = 4
 
@@ -132,7 +133,7 @@ def _lobpcg(laplacian: sparse.csr_array, known: np.ndarray, count: int, rng: np.
     preconditioner = inverse and (lambda block: inverse(_without(known, block)))
     start = rng.normal(size=(len(known), count - known.shape[1]))
     with warnings.catch_warnings(action="ignore"):  # of a missed tolerance, which the residual reports
-        found = lobpcg(laplacian, start, M=preconditioner, Y=known, tol=1e-6, maxiter=_MAX_ITERATIONS, largest=False)
+        found = lobpcg(laplacian, start, M=preconditioner, Y=known, tol=1e-6, maxiter=_BLOCK_ITERATIONS, largest=False)
     return np.c_[known, found[1]]
 
 

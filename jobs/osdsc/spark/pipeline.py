@@ -18,7 +18,7 @@ from osdsc.features import FeatureMap, fit_feature_map, sample_rows
 from osdsc.fit import Fit
 from osdsc.kmeans import nearest_center
 from osdsc.neighbors import Neighbors
-from osdsc.pipeline import check_cluster_count, cluster_graph, cluster_neighbors, with_recall
+from osdsc.pipeline import check_cluster_count, check_distinct_count, cluster_graph, cluster_neighbors, with_recall
 from osdsc.settings import Clustering
 from osdsc.spark import regions
 from osdsc.spark.coarsening import carry_down, coarsen_on_spark
@@ -154,7 +154,7 @@ def _solve_on_driver(
     with watch.stage("neighbors"):
         parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
         joined = join_lists(gather(parts, rows.n_rows * (8 * settings.neighbor_count(rows.n_rows) + 12)), rows.n_rows)
-    _check_distinct(settings, len(joined.counts))
+    check_distinct_count(settings, len(joined.counts))
     fit = Fit(np.zeros(1, np.int32))
     if len(joined.counts) > 1:
         locate = rows.locator(joined.rows, feature_map)
@@ -196,7 +196,7 @@ def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> 
 def _shard(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Sharded:
     with watch.stage("neighbors"):
         sharded = shard_lists(lists, n_regions, rows.n_rows, settings)
-    _check_distinct(settings, sum(sharded.region_sizes))
+    check_distinct_count(settings, sum(sharded.region_sizes))
     return sharded
 
 
@@ -255,7 +255,3 @@ def count_labels(labels: NDArray[np.int32], n_clusters: int = 0) -> NDArray[np.i
 
 def _spread(rows: Rows, fit: Fit) -> Clustered:
     return Clustered(rows.spread(fit.labels), count_labels(fit.labels), fit)
-
-
-def _check_distinct(settings: Clustering, count: int) -> None:
-    check_cluster_count(settings, count, "distinct row" + "s" * (count != 1))

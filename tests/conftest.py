@@ -1,4 +1,8 @@
 import os
+import signal
+
+# A shell's background job inherits an ignored SIGINT, which would hang the tests of Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No test may reach a real account, a metadata address or any interface but loopback.
 for name in [name for name in os.environ if name.startswith("AWS_")]:

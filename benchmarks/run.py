@@ -4,6 +4,7 @@ It needs `pip install -e '.[bench]'` and a machine with nothing else running. On
 With no section it runs them all, in about half an hour on two cores.
 """
 
+import copy
 import re
 import subprocess
 import sys
@@ -149,14 +150,12 @@ def libraries() -> None:
             ours = call(partial(score, classes, None, few, budget=EXACT))
         compare(f"exact silhouette, 20,000 {title}", ours, call(partial(metrics.silhouette_score, few, classes)))
         # No more rows than a model keeps, so that both sides search the same ones.
-        old, new = points[:100_000], points[100_000:200_000]
+        old, new = points[:100_000], points[100_000:]
         model = SpectralClustering(data.k).fit(old)
         voter = KNeighborsClassifier(n_jobs=-1).fit(old, model.labels_)
-        compare(
-            f"predict 100,000 {title} from 100,000",
-            call(partial(model.predict, new)),
-            call(partial(voter.predict, new)),
-        )
+        for batch in [new[:100_000], new] if data.dims == 2 else [new[:100_000]]:
+            ours = call(partial(copy.deepcopy(model).predict, batch))  # A copy has not built its index yet.
+            compare(f"predict {len(batch):,} {title} from 100,000", ours, call(partial(voter.predict, batch)))
 
 
 def methods() -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from osdsc.data import DataSpec, open_source
+from osdsc.io import DataSpec, open_source
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="osdsc-benchmarks-")
 Labelled = tuple[Any, np.ndarray]

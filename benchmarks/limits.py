@@ -6,11 +6,11 @@ from threadpoolctl import threadpool_limits
 from timing import call, header, row
 
 from osdsc.graph.affinity import build_graph
-from osdsc.grouping import group_by
 from osdsc.neighbors import exact
 from osdsc.neighbors.cells import CellIndex
 from osdsc.neighbors.scan import PackedCells
 from osdsc.neighbors.search import find_neighbors
+from osdsc.runtime.grouping import group_by
 from osdsc.settings import Clustering
 from osdsc.spectrum.multilevel import _step
 

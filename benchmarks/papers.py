@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from osdsc.machine import hardware
+from osdsc.runtime.machine import hardware
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "papers"
 Row = dict[str, Any]

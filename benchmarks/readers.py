@@ -21,8 +21,8 @@ BLOCK_ROWS = 100_000
 
 OSDSC = """
 import sys
-from osdsc.data import DataSpec, open_source
-from osdsc.threads import thread_pool
+from osdsc.io import DataSpec, open_source
+from osdsc.runtime.threads import thread_pool
 with thread_pool("auto"):
     open_source(DataSpec(path=sys.argv[1], id="id")).read()
 """

@@ -17,8 +17,8 @@ from inputs import SCRATCH, Input, make
 from limits import limits
 from timing import LABELS, OSDSC, Run, call, finished, fit, header, process, row, scored
 
-from osdsc.compiled import compile_all
-from osdsc.machine import hardware
+from osdsc.runtime.kernels import compile_all
+from osdsc.runtime.machine import hardware
 
 HERE = Path(__file__).parent
 PATIENCE = 10  # A peer is stopped once it has taken this many times as long.
@@ -128,8 +128,8 @@ def libraries() -> None:
     from sklearn.neighbors import KNeighborsClassifier
 
     from osdsc import SpectralClustering
+    from osdsc.runtime.threads import thread_pool
     from osdsc.scores import EXACT, score
-    from osdsc.threads import thread_pool
 
     def compare(title: str, ours: float, theirs: float) -> None:
         row(title, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}")

@@ -25,8 +25,8 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from osdsc.data.generators import generate
-from osdsc.data.spec import Generate
+from osdsc.io.formats.generators import generate
+from osdsc.io.spec import Generate
 from osdsc.scores import score
 
 DIMS, CLUSTERS, FILE_ROWS = 128, 20, 100_000

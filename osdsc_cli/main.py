@@ -28,7 +28,7 @@ COMMANDS = {
     "logs": ("osdsc_cli.emr.commands", "Print the logs of a run."),
     "cancel": ("osdsc_cli.emr.commands", "Stop a run on EMR."),
     "collect": ("osdsc_cli.emr.commands", "Fetch the results of a run from S3."),
-    "cluster": ("osdsc_cli.emr.cluster_commands", "Start, list and end long-lived EMR clusters."),
+    "cluster": ("osdsc_cli.commands.cluster", "Start, list and end long-lived EMR clusters."),
 }
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

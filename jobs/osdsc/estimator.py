@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from osdsc.errors import InputError
 from osdsc.model import Model
 from osdsc.pipeline import cluster_affinity, cluster_points
+from osdsc.runtime.stopwatch import Stopwatch
+from osdsc.runtime.threads import thread_count, thread_pool
 from osdsc.settings import Clustering
-from osdsc.stopwatch import Stopwatch
-from osdsc.threads import thread_count, thread_pool
 
 _DEFAULT = Clustering()
 # scikit-learn's words for settings, and for their values.

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
-from osdsc.fit import Fit, number_by_size
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import Hierarchy, coarsen, contract
-from osdsc.partition.count import rank_counts, vectors_to_count
-from osdsc.partition.eigengap import labels_by_eigengap
-from osdsc.partition.polish import carry_down
-from osdsc.partition.search import search_cuts, vectors_wanted
+from osdsc.labels.count import rank_counts, vectors_to_count
+from osdsc.labels.eigengap import labels_by_eigengap
+from osdsc.labels.polish import carry_down
+from osdsc.labels.search import search_cuts, vectors_wanted
+from osdsc.result import Fit, number_by_size
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
 from osdsc.spectrum.solve import embed, solve
-from osdsc.stopwatch import Stopwatch
 
 _SOLVED_NODES = (1000, 4000)
 _NODES_PER_CLUSTER = (16, 200)
@@ -91,6 +91,6 @@ def _shrink(graph: Graph, components: NDArray[np.int32] | None, k: int, rng: np.
 
 
 def _labeler(settings: Clustering) -> Callable[[NDArray[np.float32], int, int], NDArray[np.int32]]:
-    from osdsc.alternatives import labelers
+    from osdsc.labels import classic as labelers
 
     return labelers.qr_labels if settings.assign_labels == "qr" else labelers.kmeans_labels

@@ -14,16 +14,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import FloatRows, IntRows, Ints, kernel
-from osdsc.data import storage
-from osdsc.data.names import listed
 from osdsc.errors import InputError
-from osdsc.features import FeatureMap
+from osdsc.features.feature_map import FeatureMap
+from osdsc.io import storage
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import CellIndex
-from osdsc.neighbors.search import choose_probes, exact_answers
+from osdsc.neighbors.search import choose_probes, exact_sample
+from osdsc.runtime.kernels import FloatRows, IntRows, Ints, kernel
+from osdsc.runtime.threads import in_blocks
+from osdsc.runtime.wording import listed
 from osdsc.scores import as_rows
-from osdsc.threads import in_blocks
 
 FORMAT = 1
 
@@ -112,7 +112,7 @@ class Model:
         """How hard it tries depends on the model alone, never on the queries."""
         points, k = self.points, min(_VOTERS, len(self.labels))
         if not isinstance(points, np.ndarray):
-            from osdsc.alternatives.sparse_search import SparseIndex
+            from osdsc.neighbors.sparse_search import SparseIndex
 
             lists = SparseIndex(points)
             depth, _ = lists.choose_depth(k, self.seed)
@@ -120,7 +120,7 @@ class Model:
         if len(points) <= _EXACT_ROWS:
             return lambda queries: exact.nearest(points, queries, k)
         cells = CellIndex(points, self.seed)
-        probes = choose_probes(cells, exact_answers(points, k, self.seed))
+        probes = choose_probes(cells, exact_sample(points, k, self.seed))
         return lambda queries: cells.search(queries, k, probes)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.duplicates import collapse
 from osdsc.errors import InputError
-from osdsc.features import fit_feature_map, sample_rows
-from osdsc.fit import Fit, number_by_size
+from osdsc.features.duplicates import collapse
+from osdsc.features.feature_map import fit_feature_map, sample_rows
 from osdsc.graph import Graph
 from osdsc.graph.affinity import build_graph, from_matrix
 from osdsc.graph.coarsen import subgraph
 from osdsc.graph.components import Locate, find_components, join_components
-from osdsc.grouping import inverse, take
 from osdsc.labelling import MOSTLY_ARBITRARY, embed_and_label
+from osdsc.labels import second_opinions
+from osdsc.labels.count import USUAL_K
+from osdsc.labels.second_opinions import FEW_NEIGHBORS
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
-from osdsc.partition import second_opinions
-from osdsc.partition.count import USUAL_K
-from osdsc.partition.second_opinions import FEW_NEIGHBORS
+from osdsc.result import Fit, number_by_size
+from osdsc.runtime.grouping import inverse, take
+from osdsc.runtime.stopwatch import Stopwatch
+from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
-from osdsc.stopwatch import Stopwatch
-from osdsc.threads import thread_pool
 
 _LOW_RECALL = 0.5
 _CLEAR = 0.05
@@ -113,7 +113,7 @@ def _cluster_dense(points: NDArray[np.number], settings: Clustering, watch: Stop
 
 
 def cluster_by_kmeans(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
-    from osdsc.alternatives.labelers import plain_kmeans
+    from osdsc.labels.classic import plain_kmeans
 
     with watch.stage("labels"):
         return Fit(number_by_size(plain_kmeans(points, int(settings.n_clusters), settings.seed)))

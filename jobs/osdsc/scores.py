@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from osdsc.errors import InputError
-from osdsc.threads import in_blocks
+from osdsc.runtime.threads import in_blocks
 
 if TYPE_CHECKING:
-    from osdsc.features import FeatureMap
+    from osdsc.features.feature_map import FeatureMap
 
 # Work that a silhouette may take, in multiply-adds. It is exact when that fits, and sampled otherwise.
 QUICK = 5.5e8

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from osdsc import pipeline
-from osdsc.alternatives.sparse_search import canonical, find_neighbors, owners
-from osdsc.duplicates import Distinct
 from osdsc.errors import InputError
-from osdsc.features import LARGEST, SAFE_SPREADS, FeatureMap
-from osdsc.fit import Fit, number_by_size
+from osdsc.features.duplicates import Distinct
+from osdsc.features.feature_map import LARGEST, SAFE_SPREADS, FeatureMap
 from osdsc.neighbors import Neighbors
+from osdsc.neighbors.sparse_search import canonical, find_neighbors, owners
+from osdsc.result import Fit, number_by_size
+from osdsc.runtime.stopwatch import Stopwatch
+from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
-from osdsc.stopwatch import Stopwatch
-from osdsc.threads import in_blocks
 
 _DENSE_SHARE = 1 / 8
 _DENSE_COLUMNS = 32

@@ -25,7 +25,7 @@ def init(path: Path, example: str) -> None:
       osdsc init
       osdsc init sizes.yaml --example papers/thesis-size
     """
-    from osdsc.data import storage
+    from osdsc.io import storage
 
     if path.exists():
         raise InputError(f"{path} already exists: name another file, as in `osdsc init other.yaml`")

@@ -5,9 +5,9 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from osdsc.data.spec import DataSpec, Format
+from osdsc.io.spec import DataSpec, Format
 from osdsc.settings import PRESETS
-from osdsc_cli.yaml_tree import Node, parse_option, validate
+from osdsc_cli.config.yaml_tree import Node, parse_option, validate
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

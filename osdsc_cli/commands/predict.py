@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from osdsc.trial import Output, Trial
+from osdsc.trials.trial import Output, Trial
 from osdsc_cli.commands import options
-from osdsc_cli.summary import print_result
-from osdsc_cli.targets import run_once
+from osdsc_cli.runs.summary import print_result
+from osdsc_cli.runs.targets import run_once
 
 
 @click.command()

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from osdsc.data import storage
-from osdsc_cli.run_folder import RunFolder
+from osdsc.io import storage
+from osdsc_cli.runs.folder import RunFolder
 
 
 @click.command()

@@ -5,10 +5,10 @@ import click
 
 from osdsc.errors import InputError
 from osdsc_cli.commands import options
-from osdsc_cli.experiment import EMR, load_experiment
-from osdsc_cli.local_run import print_plan, run_locally
-from osdsc_cli.run_folder import default_path
-from osdsc_cli.yaml_tree import Node
+from osdsc_cli.config.experiment import EMR, load_experiment
+from osdsc_cli.config.yaml_tree import Node
+from osdsc_cli.runs.folder import default_path
+from osdsc_cli.runs.local import print_plan, run_locally
 
 
 @click.command()

@@ -3,15 +3,15 @@ from typing import Any
 
 import click
 
-from osdsc.data.spec import DataSpec
+from osdsc.io.spec import DataSpec
 from osdsc.scores import Scores
 from osdsc.settings import Clustering
-from osdsc.trial import Trial
+from osdsc.trials.trial import Trial
 from osdsc_cli.commands import options
+from osdsc_cli.config.yaml_tree import Node, validate
 from osdsc_cli.console import print_json, say
-from osdsc_cli.summary import print_scores
-from osdsc_cli.targets import run_once
-from osdsc_cli.yaml_tree import Node, validate
+from osdsc_cli.runs.summary import print_scores
+from osdsc_cli.runs.targets import run_once
 
 
 @click.command()

@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import click
 
-from osdsc.data import storage
 from osdsc.errors import InputError
+from osdsc.io import storage
 from osdsc_cli.commands.options import json_option
+from osdsc_cli.config.experiment import EMR, PlannedTrial
 from osdsc_cli.console import print_json, print_table, say
-from osdsc_cli.emr import diagnosis
-from osdsc_cli.emr.account import Account
-from osdsc_cli.emr.collecting import Collector, outcome_of
-from osdsc_cli.emr.errors import AwsError
-from osdsc_cli.emr.reference import RunReference
-from osdsc_cli.emr.runs import cancel_run, cost_line, explaining_interruption, finish, run_fields, run_on_emr
-from osdsc_cli.emr.watching import Sighting, Watcher
-from osdsc_cli.experiment import EMR, PlannedTrial
+from osdsc_cli.emr.aws.account import Account
+from osdsc_cli.emr.aws.errors import AwsError
+from osdsc_cli.emr.run import diagnosis
+from osdsc_cli.emr.run.collect import Collector, outcome_of
+from osdsc_cli.emr.run.launch import cancel_run, cost_line, explaining_interruption, finish, run_fields, run_on_emr
+from osdsc_cli.emr.run.locate import RunReference
+from osdsc_cli.emr.run.watch import LaunchState, Watcher
 from osdsc_cli.main import FAILED
-from osdsc_cli.run_folder import RunFolder
+from osdsc_cli.runs.folder import RunFolder
 
 __all__ = ["cancel", "collect", "collect_folder", "logs", "run_on_emr", "status"]
 
@@ -96,7 +96,7 @@ def _local_state(folder: RunFolder, planned: PlannedTrial, running: bool) -> Tri
     return TrialState(planned.id, "pending" if running else "not started")
 
 
-def _state(watcher: Watcher, sighting: Sighting | None, planned: PlannedTrial) -> TrialState:
+def _state(watcher: Watcher, sighting: LaunchState | None, planned: PlannedTrial) -> TrialState:
     if not sighting:
         return TrialState(planned.id, "not started")
     if sighting.is_active(planned.id):
@@ -142,7 +142,7 @@ def _chosen(trials: list[PlannedTrial], number: int | None) -> list[PlannedTrial
     return [trials[number - 1]] if number else trials
 
 
-def _log_addresses(sighting: Sighting | None, trial_id: str) -> list[str]:
+def _log_addresses(sighting: LaunchState | None, trial_id: str) -> list[str]:
     if not sighting or not sighting.cluster:
         return []
     if (step := sighting.steps.get(trial_id)) and step.started:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from osdsc.data.names import counted
+from osdsc.runtime.wording import counted
 from osdsc_cli import wording
 from osdsc_cli.report.markup import Content, Html, folded, tag
 from osdsc_cli.report.measures import (

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from osdsc.data.names import counted
-from osdsc.portrait import Portrait, Profile, Trait
-from osdsc.trial import TrialResult
+from osdsc.runtime.wording import counted
+from osdsc.trials.overview import Overview, Profile, Trait
+from osdsc.trials.trial import TrialResult
 from osdsc_cli import wording
 from osdsc_cli.report import charts, scatter
 from osdsc_cli.report.charts import Bar, Plot
@@ -19,12 +19,12 @@ _MATRIX_SIDE = 24
 
 def overview(result: TrialResult) -> Html:
     """The map, beside each cluster's size and silhouette."""
-    portrait = result.portrait or Portrait(sizes=result.sizes)
+    portrait = result.portrait or Overview(sizes=result.sizes)
     return tag("div.overview", scatter.cluster_map(portrait), _sizes(portrait) if portrait.sizes else None)
 
 
 def details(result: TrialResult) -> Content:
-    portrait = result.portrait or Portrait(sizes=result.sizes)
+    portrait = result.portrait or Overview(sizes=result.sizes)
     confusion = _confusion(portrait) if portrait.overlaps else None
     is_wide = min(len(portrait.sizes), len({name for _, name, _ in portrait.overlaps})) > 12
     drawn = None if is_wide else confusion, _eigenvalues(result), _k_evidence(result), _size_curve(result.sizes)
@@ -41,7 +41,7 @@ def details(result: TrialResult) -> Content:
     ]
 
 
-def _sizes(portrait: Portrait) -> Html:
+def _sizes(portrait: Overview) -> Html:
     sizes = portrait.sizes[:_LISTED]
     silhouettes = {p.cluster: p.silhouette for p in portrait.profiles if p.silhouette is not None}
     scale = [1.0, *(value for cluster, value in silhouettes.items() if cluster < _LISTED)]
@@ -62,7 +62,7 @@ def _sizes(portrait: Portrait) -> Html:
     return figure("Clusters", grid, note=" ".join(notes))
 
 
-def _profiles(portrait: Portrait) -> Html:
+def _profiles(portrait: Overview) -> Html:
     has_traits = any(profile.traits for profile in portrait.profiles)
     sampled = len(portrait.labels) < sum(portrait.sizes)
     intro = f"Typical rows are {'the sampled rows' if sampled else 'those'} nearest a cluster's centre."
@@ -74,7 +74,7 @@ def _profiles(portrait: Portrait) -> Html:
     return section("What sets each cluster apart", folded(cards, 12, "div.cards"), intro=intro)
 
 
-def _card(portrait: Portrait, profile: Profile) -> Html:
+def _card(portrait: Overview, profile: Profile) -> Html:
     size = portrait.sizes[profile.cluster]
     facts = f"{counted(size, 'row')} · {wording.percent(size / sum(portrait.sizes))}"
     classes = [(rows, name) for cluster, name, rows in portrait.overlaps if cluster == profile.cluster]
@@ -96,7 +96,7 @@ def _trait(trait: Trait) -> Content:
     return [tag("span", arrow, trait.feature, title=tip), tag("b", inside), tag("small", f"vs {outside}")]
 
 
-def _confusion(portrait: Portrait) -> Html:
+def _confusion(portrait: Overview) -> Html:
     counts = {(cluster, name): rows for cluster, name, rows in portrait.overlaps if cluster < _MATRIX_SIDE}
     clusters = range(min(len(portrait.sizes), _MATRIX_SIDE))
     totals: Counter[str] = Counter()

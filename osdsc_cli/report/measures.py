@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from osdsc.trial import Trial, TrialResult
+from osdsc.trials.trial import Trial, TrialResult
 from osdsc_cli import wording
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from osdsc import __version__
-from osdsc.data import storage
+from osdsc.io import storage
 from osdsc.settings import Clustering
 from osdsc_cli import wording
 from osdsc_cli.report import answer, clusters, sweep

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from osdsc.data.names import counted
-from osdsc.portrait import DESCRIBED_CLUSTERS, Portrait
+from osdsc.runtime.wording import counted
+from osdsc.trials.overview import DESCRIBED_CLUSTERS, Overview
 from osdsc_cli import wording
 from osdsc_cli.report import charts
 from osdsc_cli.report.charts import Axis, Plot
@@ -18,7 +18,7 @@ _MOST_PAIRED = 5
 _PAIRED_ROWS = 600
 
 
-def cluster_map(portrait: Portrait) -> Html | None:
+def cluster_map(portrait: Overview) -> Html | None:
     """The sample in two dimensions, coloured by cluster or, at a click, by known class."""
     if not portrait.sketch:
         return None
@@ -93,7 +93,7 @@ def _feature_axis(values: Sequence[float] | np.ndarray) -> Axis:
     return charts.axis(values[(values >= low - reach) & (values <= high + reach)])
 
 
-def violins(portrait: Portrait) -> list[Html]:
+def violins(portrait: Overview) -> list[Html]:
     """Each feature's distribution in each of the largest clusters."""
     labels = np.array(portrait.labels)
     clusters = np.unique(labels)[:_MOST_VIOLINS].tolist()
@@ -123,7 +123,7 @@ def _outline(values: np.ndarray, y: Axis) -> tuple[np.ndarray, np.ndarray]:
     return heights, 0.42 * density / density.max()
 
 
-def pairs(portrait: Portrait) -> Html | None:
+def pairs(portrait: Overview) -> Html | None:
     """Each pair of features, as a triangle of scatter plots."""
     if len(portrait.features) < 3:
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from osdsc.stopwatch import STAGES, Stage
+from osdsc.runtime.stopwatch import STAGES, Stage
 from osdsc_cli import wording
 from osdsc_cli.report import charts, measures
 from osdsc_cli.report.answer import with_spread

@@ -6,8 +6,8 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from osdsc_cli.experiment import Config
-from osdsc_cli.yaml_tree import alternatives, section_of
+from osdsc_cli.config.experiment import Config
+from osdsc_cli.config.yaml_tree import alternatives, section_of
 
 ROOT = Path(__file__).parents[2]
 SCHEMA, PAGE = ROOT / "configs" / "osdsc.schema.json", ROOT / "docs" / "configs.md"

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from osdsc.errors import InputError
-from osdsc_cli.experiment import load_experiment
-from osdsc_cli.yaml_tree import parse_option
+from osdsc_cli.config.experiment import load_experiment
+from osdsc_cli.config.yaml_tree import parse_option
 
 IRIS = "data: {dataset: iris}\n"
 EMR = "emr: {s3: s3://bucket/osdsc}\n"

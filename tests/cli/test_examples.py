@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from osdsc_cli.commands.init import examples
-from osdsc_cli.experiment import load_experiment
+from osdsc_cli.config.experiment import load_experiment
 from tests.cli import reference
 
 STALE = "run `python -m tests.cli.reference`"

@@ -10,7 +10,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from osdsc_cli.run_folder import RunFolder
+from osdsc_cli.runs.folder import RunFolder
 
 ONE = "name: a/b\ndata: {path: x.npy, truth: truth.npy}\nclustering: {n_clusters: 3}\n"
 NOISY = "data: {generate: {kind: uniform, n: 500}}\nclustering: {n_clusters: 9, method: kmeans}\nrepeats: 3\n"

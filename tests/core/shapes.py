@@ -2,8 +2,8 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from osdsc.pipeline import cluster_affinity, cluster_points
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
-from osdsc.stopwatch import Stopwatch
 
 
 def blobs(rng, sizes, dims=8, apart=40):

@@ -2,7 +2,7 @@ import numpy as np
 from scipy.linalg import subspace_angles
 from sklearn.decomposition import PCA
 
-from osdsc.features import fit_feature_map
+from osdsc.features.feature_map import fit_feature_map
 from osdsc.settings import Clustering
 from tests.core.shapes import blobs
 

@@ -9,9 +9,9 @@ from sklearn.metrics.cluster import contingency_matrix
 from osdsc.graph.affinity import build_graph, from_matrix
 from osdsc.graph.coarsen import aggregate, coarsen, contract
 from osdsc.graph.components import find_components, join_components
+from osdsc.labels.polish import polish
+from osdsc.labels.valleys import Valleys
 from osdsc.neighbors import exact
-from osdsc.partition.polish import polish
-from osdsc.partition.valleys import Valleys
 from osdsc.settings import Clustering
 from osdsc.spectrum.multilevel import lowest_eigenvectors
 from tests.core.shapes import blobs, cliques, fit

@@ -3,9 +3,9 @@ import pytest
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from osdsc.alternatives import searches
-from osdsc.duplicates import collapse
+from osdsc.features.duplicates import collapse
 from osdsc.neighbors import Neighbors, exact
+from osdsc.neighbors import classic as searches
 from osdsc.neighbors.cells import CellIndex
 from osdsc.neighbors.search import find_neighbors
 from osdsc.settings import Clustering

@@ -8,8 +8,9 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from osdsc.data import storage
-from osdsc_cli.emr import sending, waiting
+from osdsc.io import storage
+from osdsc_cli.emr.aws import polling as waiting
+from osdsc_cli.emr.aws import send_once as sending
 from osdsc_cli.main import cli
 from tests.fake_emr.faults import Faults
 from tests.fake_emr.scripted import ScriptedNode

@@ -2,7 +2,7 @@
 
 import pytest
 
-from osdsc_cli.emr.requests import ENVIRONMENT_TAG, OWNER_TAG
+from osdsc_cli.emr.plan.requests import ENVIRONMENT_TAG, OWNER_TAG
 
 pytestmark = pytest.mark.emr
 

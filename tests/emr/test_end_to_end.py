@@ -13,7 +13,7 @@ import pytest
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
-from osdsc_cli.emr import requests
+from osdsc_cli.emr.plan import requests
 from tests.fake_emr.node import RealNode
 
 pytestmark = [pytest.mark.emr, pytest.mark.spark]
@@ -31,7 +31,7 @@ def real_node(stand_in, tmp_path_factory):
 @pytest.fixture
 def user(user, real_node, monkeypatch):
     user.aws.emr.node, user.faults.speed = real_node, 2
-    monkeypatch.setattr("osdsc_cli.emr.waiting.pause", lambda seconds: time.sleep(1))
+    monkeypatch.setattr("osdsc_cli.emr.aws.polling.pause", lambda seconds: time.sleep(1))
     return user
 
 

@@ -7,7 +7,8 @@ import threading
 import pytest
 
 from osdsc.errors import InputError
-from osdsc_cli.emr import diagnosis, sending
+from osdsc_cli.emr.aws import send_once as sending
+from osdsc_cli.emr.run import diagnosis
 from tests.fake_emr.faults import NO_CAPACITY
 
 pytestmark = pytest.mark.emr
@@ -155,7 +156,7 @@ def test_a_process_that_died_before_sending_is_made_up_for(user, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("osdsc_cli.emr.runs.send_once", die_after_noting)
+        patch.setattr("osdsc_cli.emr.run.launch.send_once", die_after_noting)
         user.run(expect=130)
     user.run()
     assert (len(user.clusters), statuses(user)) == (1, ["ok"])

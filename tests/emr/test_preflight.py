@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from osdsc_cli.emr.package import pins
+from osdsc_cli.emr.plan.package import pins
 
 pytestmark = pytest.mark.emr
 
@@ -80,7 +80,7 @@ def test_a_full_folder_of_wheels_is_passed_to_the_bootstrap_if_the_nodes_can_ins
 
 
 def test_a_dry_run_changes_nothing_and_prints_the_request_that_is_sent(user, monkeypatch):
-    monkeypatch.setattr("osdsc_cli.emr.planning.secrets", type("Fixed", (), {"token_hex": lambda size: "0a"}))
+    monkeypatch.setattr("osdsc_cli.emr.run.planning.secrets", type("Fixed", (), {"token_hex": lambda size: "0a"}))
     (launch,) = user.json("run", "emr.yaml", "--dry-run", "--run-id", "nightly")["launches"]
     assert not user.clusters and not user.objects()
     assert [path.name for path in user.folder.iterdir()] == ["emr.yaml"]

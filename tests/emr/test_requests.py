@@ -13,10 +13,10 @@ from packaging.requirements import Requirement
 from pydantic import ValidationError
 
 from osdsc.errors import InputError
-from osdsc_cli.emr.machines import Catalog
-from osdsc_cli.emr.package import pins
-from osdsc_cli.emr.requests import cluster_request, spark_conf, step_request
-from osdsc_cli.emr.settings import Emr
+from osdsc_cli.config.emr import Emr
+from osdsc_cli.emr.plan.machines import Catalog
+from osdsc_cli.emr.plan.package import pins
+from osdsc_cli.emr.plan.requests import cluster_request, spark_conf, step_request
 
 ROOT = Path(__file__).parents[2]
 # From the EMR Release Guide's "Task configuration" page.

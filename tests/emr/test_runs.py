@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
-from osdsc.data import open_source
-from osdsc.data.datasets import cache_file
-from osdsc_cli.emr import planning
-from osdsc_cli.emr.account import Account
-from osdsc_cli.emr.ledger import Ledger, LedgerChanged
+from osdsc.io import open_source
+from osdsc.io.formats.datasets import cache_file
+from osdsc_cli.emr.aws.account import Account
+from osdsc_cli.emr.run import planning
+from osdsc_cli.emr.run.ledger import Ledger, LedgerChanged
 
 pytestmark = pytest.mark.emr
 
@@ -159,7 +159,7 @@ def test_results_outlive_the_memory_of_emr(user, monkeypatch):
     user.run("--detach")
     user.wait_for_clusters_to_end()
     user.aws.emr.clusters.clear()
-    monkeypatch.setattr("osdsc_cli.emr.sending.DOUBT_SECONDS", 0)
+    monkeypatch.setattr("osdsc_cli.emr.aws.send_once.DOUBT_SECONDS", 0)
     outcome = user.json("collect", "out")
     assert (outcome["status"], outcome["cost"]) == ("ok", None)
 

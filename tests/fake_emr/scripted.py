@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 
 from osdsc.scores import Scores
-from osdsc.trial import Trial, TrialResult
+from osdsc.trials.trial import Trial, TrialResult
 
 
 class ScriptedNode:

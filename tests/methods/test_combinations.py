@@ -5,11 +5,11 @@ import pytest
 from sklearn.datasets import load_digits, load_iris
 from sklearn.metrics import adjusted_rand_score
 
-from osdsc.alternatives import searches
+from osdsc.neighbors import classic as searches
 from osdsc.pipeline import cluster_points
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.scores import score
 from osdsc.settings import PRESETS, Clustering
-from osdsc.stopwatch import Stopwatch
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
-from osdsc.alternatives.labelers import kmeans_labels, plain_kmeans, qr_labels
+from osdsc.labels.classic import kmeans_labels, plain_kmeans, qr_labels
 
 
 @pytest.mark.parametrize("labeler", [kmeans_labels, qr_labels])

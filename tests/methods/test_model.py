@@ -7,10 +7,10 @@ from scipy import sparse
 
 from osdsc import model as model_module
 from osdsc.errors import InputError
-from osdsc.features import FeatureMap, fit_feature_map
+from osdsc.features.feature_map import FeatureMap, fit_feature_map
 from osdsc.model import Model, save_embedding
+from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
-from osdsc.threads import thread_pool
 
 
 def blobs(sizes, spacing=30, seed=0):

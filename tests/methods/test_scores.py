@@ -3,13 +3,13 @@ import pytest
 from scipy import optimize, sparse
 from sklearn import datasets, metrics
 
-from osdsc.data import DataSpec
 from osdsc.errors import InputError
-from osdsc.features import scoring_space
-from osdsc.in_process import run_in_process
+from osdsc.features.feature_map import scoring_space
+from osdsc.io import DataSpec
 from osdsc.scores import EXACT, Contingency, Scores, agreement, contingency, score, silhouette_values, with_silhouette
 from osdsc.settings import Clustering
-from osdsc.trial import Output, Trial
+from osdsc.trials.in_process import run_in_process
+from osdsc.trials.trial import Output, Trial
 
 
 @pytest.mark.parametrize(("n_clusters", "n_classes"), [(1, 1), (1, 4), (4, 1), (5, 5), (3, 40), (40, 3), (400, 400)])

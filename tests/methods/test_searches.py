@@ -5,10 +5,10 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 from sklearn.preprocessing import normalize
 
-from osdsc.alternatives import annoy_search, sparse_search
-from osdsc.alternatives.searches import find_neighbors
+from osdsc.neighbors import annoy_search, sparse_search
+from osdsc.neighbors.classic import find_neighbors
+from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
-from osdsc.threads import thread_pool
 
 SEARCHES = ["kdtree", "annoy", "hnsw", "lsh"]
 

@@ -3,8 +3,8 @@ import pytest
 from scipy import linalg, sparse
 from sklearn.neighbors import kneighbors_graph
 
-from osdsc.alternatives.solvers import solve
 from osdsc.settings import Clustering
+from osdsc.spectrum.classic import solve
 
 SOLVERS = ["arpack", "lobpcg", "svd", "nystrom"]
 

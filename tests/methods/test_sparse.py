@@ -9,8 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from osdsc.errors import InputError
 from osdsc.pipeline import cluster_points
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
-from osdsc.stopwatch import Stopwatch
 
 
 def cluster(points, k, **given):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from osdsc.portrait import portray
 from osdsc.scores import Scores, score
-from osdsc.trial import Trial, TrialResult
+from osdsc.trials.overview import overview_of
+from osdsc.trials.trial import Trial, TrialResult
 from osdsc_cli.report import Entry
 
 TRIAL = Trial(data={"dataset": "iris"})
@@ -26,7 +26,7 @@ def clustered(points, labels, truth=None, findings=None, **described):
         stage_seconds={"read": 0.1, "labels": 0.4},
         eigenvalues=[0, 0.001, 0.2, 0.3],
         scores=score(labels, truth, points),
-        portrait=portray(labels, points, truth=truth, **described),
+        portrait=overview_of(labels, points, truth=truth, **described),
         **findings or {},
     )
     return Entry({}, 0, TRIAL, TrialResult.model_validate_json(result.model_dump_json()))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from osdsc.trial import Trial
+from osdsc.trials.trial import Trial
 from osdsc_cli.report import Entry, write_report
 from tests.report.samples import TRIAL, blobs, clustered, failed, large_grid, swept, thousand_clusters
 

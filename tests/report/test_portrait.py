@@ -7,9 +7,9 @@ from sklearn.manifold import trustworthiness
 from sklearn.metrics import confusion_matrix, silhouette_samples
 
 from osdsc.pipeline import cluster_points
-from osdsc.portrait import SAMPLE_ROWS, portray, sample_rows
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
-from osdsc.stopwatch import Stopwatch
+from osdsc.trials.overview import SAMPLE_ROWS, overview_of, sample_rows
 from osdsc_cli.report.tsne import tsne
 from tests.report.samples import blobs
 
@@ -29,7 +29,7 @@ def test_the_sample_is_bounded_with_more_clusters_than_rows_in_it():
 def test_profiles_match_a_direct_calculation(form):
     points, labels = blobs(3, 50, 30)
     silhouettes = silhouette_samples(points, labels)
-    profiles = portray(labels, form(points), ids=np.arange(150) + 1000).profiles
+    profiles = overview_of(labels, form(points), ids=np.arange(150) + 1000).profiles
     assert len(profiles) == 3
     for profile in profiles:
         inside = labels == profile.cluster
@@ -49,16 +49,16 @@ def test_sparse_rows_are_sketched_in_the_space_that_was_clustered(empty_columns)
     lengths = np.random.default_rng(0).uniform(1, 1000, (120, 1))
     points = sparse.csr_array(np.pad(points * lengths, ((0, 0), (0, empty_columns))))
     fit = cluster_points(points, Clustering(n_clusters=3, metric="cosine"), Stopwatch())
-    sketch = portray(fit.labels, points, feature_map=fit.feature_map).sketch_points()
+    sketch = overview_of(fit.labels, points, feature_map=fit.feature_map).sketch_points()
     assert pdist(sketch) / pdist(sketch).max() == pytest.approx(expected / expected.max(), abs=1e-4)
 
 
 def test_overlaps_count_every_row_not_only_the_sample():
     labels, truth = np.random.default_rng(0).integers(3, size=(2, 20_000))
     expected = {(c, str(t), rows) for (c, t), rows in np.ndenumerate(confusion_matrix(labels, truth))}
-    assert set(portray(labels, None, truth=truth).overlaps) == expected
+    assert set(overview_of(labels, None, truth=truth).overlaps) == expected
 
 
 def test_the_map_keeps_neighbours_together():
     points, labels = (part[:500] for part in load_digits(return_X_y=True))
-    assert trustworthiness(points, tsne(portray(labels, points).sketch_points())) > 0.98
+    assert trustworthiness(points, tsne(overview_of(labels, points).sketch_points())) > 0.98

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
-from osdsc.in_process import run_in_process
 from osdsc.spark import pipeline
-from osdsc.trial import Trial
+from osdsc.trials.in_process import run_in_process
+from osdsc.trials.trial import Trial
 from tests.spark.inputs import blobs
 
 pytestmark = pytest.mark.spark

@@ -9,14 +9,14 @@ import pytest
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from osdsc.data import Table
-from osdsc.features import FeatureMap
+from osdsc.features.feature_map import FeatureMap
 from osdsc.graph.affinity import build_graph, typical_scale
+from osdsc.io import Table
 from osdsc.settings import Clustering
 from osdsc.spark import coarsening, regions, shards, sizing, thesis
 from osdsc.spark.exchange import DRIVER
 from osdsc.spark.pipeline import join_lists
-from osdsc.spark.rows import lots, table_labels
+from osdsc.spark.rows import row_uniforms, table_labels
 from osdsc.spark.search import Probes, route_table, search_region
 from tests.spark.inputs import blobs
 
@@ -34,12 +34,12 @@ def relay(step, boxes):
 
 
 def search(points, settings, cuts=()):
-    atlas = regions.draw_atlas(np.unique(points[np.isfinite(points[:, 0])], axis=0), len(points), settings)
+    region_map = regions.plan_regions(np.unique(points[np.isfinite(points[:, 0])], axis=0), len(points), settings)
     tables = [Table(part, start) for part, start in zip(np.split(points, cuts), [0, *cuts], strict=True)]
-    boxes = post(route_table(table, FeatureMap(), atlas) for table in tables)
+    boxes = post(route_table(table, FeatureMap(), region_map) for table in tables)
     probed = np.arange(1, len(points), 20)
     probes = Probes(probed, points[probed])
-    return [next(search_region(probes, settings, region, boxes[region])) for region in range(atlas.n_regions)]
+    return [next(search_region(probes, settings, region, boxes[region])) for region in range(region_map.n_regions)]
 
 
 def join(lists, n_rows):
@@ -82,17 +82,17 @@ def test_equal_rows_are_one_node_and_unusable_rows_are_none():
 def test_no_task_gets_much_more_than_its_share(clump):
     points = np.random.default_rng(0).normal(size=(40_000, 64)).astype(np.float32)
     points[::2] = 1 + clump * points[::2]
-    atlas = regions.draw_atlas(points[:16_000], 3_000_000, Clustering())
-    routes, share = atlas.route(points[16_000:]), 24_000 / atlas.n_regions
-    assert atlas.n_regions == sizing.region_count(3_000_000, 64) > 10
+    region_map = regions.plan_regions(points[:16_000], 3_000_000, Clustering())
+    routes, share = region_map.route(points[16_000:]), 24_000 / region_map.n_regions
+    assert region_map.n_regions == sizing.region_count(3_000_000, 64) > 10
     assert np.bincount(routes.homes).max() < 2 * share
     assert np.bincount(routes.hosts).max() < 1.3 * sizing.LARGEST_HALO * share
 
 
 def test_a_row_repeated_many_times_travels_once():
     points = blobs(2, 2000)[0]
-    atlas = regions.draw_atlas(points, len(points), Clustering())
-    blocks = [block for _, block in route_table(Table(points[:1].repeat(5000, 0)), FeatureMap(), atlas)]
+    region_map = regions.plan_regions(points, len(points), Clustering())
+    blocks = [block for _, block in route_table(Table(points[:1].repeat(5000, 0)), FeatureMap(), region_map)]
     assert {len(block.points) for block in blocks} == {1}
     assert sum(len(block.nodes.members) for block in blocks) == 5000
 
@@ -148,10 +148,10 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
 
 
 def test_lots_are_uniform_and_follow_the_row_and_the_seed():
-    drawn = lots(np.arange(100_000), 0)
+    drawn = row_uniforms(np.arange(100_000), 0)
     np.testing.assert_allclose(np.histogram(drawn, 10, (0, 1))[0], 10_000, rtol=0.04)
-    np.testing.assert_array_equal(lots(np.arange(500, 600), 0), drawn[500:600])
-    assert abs(np.corrcoef(drawn, lots(np.arange(100_000), 1))[0, 1]) < 0.02
+    np.testing.assert_array_equal(row_uniforms(np.arange(500, 600), 0), drawn[500:600])
+    assert abs(np.corrcoef(drawn, row_uniforms(np.arange(100_000), 1))[0, 1]) < 0.02
 
 
 def test_missed_copies_of_eigenvalue_zero_are_restored():

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import Floats, Longs, OutDoubles, kernel
-from osdsc.threads import in_blocks
+from osdsc.runtime.kernels import Floats, Longs, OutDoubles, kernel
+from osdsc.runtime.threads import in_blocks
 
 
 class Graph(NamedTuple):

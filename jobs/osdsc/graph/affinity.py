@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import FloatRows, IntRows, Longs, OutFloats, OutIntRows, OutInts, OutLongs, kernel
 from osdsc.errors import InputError
 from osdsc.graph import Graph
 from osdsc.neighbors import Neighbors
+from osdsc.runtime.kernels import FloatRows, IntRows, Longs, OutFloats, OutIntRows, OutInts, OutLongs, kernel
+from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
-from osdsc.threads import in_blocks
 
 _BLOCK = 2**13
 _STEEPNESS = 0.3
@@ -26,25 +26,25 @@ def row_scales(distances: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.sqrt(np.clip(distances[:, -1], 1e-30, 1e37))
 
 
-class Typical(NamedTuple):
+class KernelScale(NamedTuple):
     """What the kernel needs to know of the whole data set: the usual reach of a list, and the intrinsic dimension."""
 
     reach: float
     dimension: float
 
 
-def typical_scale(distances: NDArray[np.float32]) -> Typical:
+def typical_scale(distances: NDArray[np.float32]) -> KernelScale:
     """From any sample of the rows' squared neighbour distances. The dimension is Levina and Bickel's estimate."""
     sample = np.clip(distances[:: len(distances) // 2**12 + 1], 1e-30, 1e37).astype(np.float64)
     spread = np.log(sample[:, -1:] / sample).sum(axis=1) / max(sample.shape[1] - 1, 1)
-    return Typical(float(np.sqrt(np.median(sample[:, -1]))), 2 / max(float(np.median(spread)), 1e-9))
+    return KernelScale(float(np.sqrt(np.median(sample[:, -1]))), 2 / max(float(np.median(spread)), 1e-9))
 
 
 def edge_weights(
     distances: NDArray[np.float32],
     scales: NDArray[np.float32],
     other_scales: NDArray[np.float32],
-    typical: Typical,
+    typical: KernelScale,
     settings: Clustering,
 ) -> NDArray[np.float32]:
     """The kernel, elementwise, from squared distances. It is the same from either end."""
@@ -66,7 +66,7 @@ def edge_weights(
 
 
 def _local_weights(
-    distances: NDArray[np.float32], scales: NDArray[np.float32], other_scales: NDArray[np.float32], typical: Typical
+    distances: NDArray[np.float32], scales: NDArray[np.float32], other_scales: NDArray[np.float32], typical: KernelScale
 ) -> NDArray[np.float32]:
     """A Gaussian on the scale of the denser end, which weakens the edges that run down into a valley.
 
@@ -96,7 +96,7 @@ def count_factors(counts: NDArray[np.float64], other_counts: NDArray[np.float64]
     return np.sqrt(counts * other_counts).astype(np.float32)
 
 
-def check_kernel(weights: NDArray[np.float32], typical: Typical, settings: Clustering) -> None:
+def check_kernel(weights: NDArray[np.float32], typical: KernelScale, settings: Clustering) -> None:
     """Refuse a given width that leaves most rows without an edge. A sample of the weights will do."""
     if (settings.gamma or settings.sigma) and np.median(weights[:: len(weights) // 2**14 + 1, 0]) <= _FLOOR:
         given = f"gamma={settings.gamma:g}" if settings.gamma else f"sigma={settings.sigma:g}"

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import Doubles, Floats, Ints, Longs, OutDoubles, OutFloats, OutInts, OutLongs, kernel
 from osdsc.graph import Graph
-from osdsc.grouping import group_by
-from osdsc.threads import in_blocks
+from osdsc.runtime.grouping import group_by
+from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutDoubles, OutFloats, OutInts, OutLongs, kernel
+from osdsc.runtime.threads import in_blocks
 
 _BLOCK = 2**16
 _ROUNDS = 2

@@ -8,13 +8,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import Ints, Longs, OutInts, helper, kernel
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import from_edges
 from osdsc.neighbors import exact
 from osdsc.neighbors.search import find_neighbors
+from osdsc.runtime.kernels import Ints, Longs, OutInts, helper, kernel
+from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
-from osdsc.threads import in_blocks
 
 Locate = Callable[[NDArray[np.int64]], NDArray[np.float32]]
 """Gives the mapped features of a row in each of some nodes, whose numbers ascend."""

@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.grouping import group_by, group_means, inverse, take
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.scan import PackedCells
-from osdsc.threads import each
+from osdsc.runtime.grouping import group_by, group_means, inverse, take
+from osdsc.runtime.threads import each
 
 _FLAT_CENTERS = 768  # Up to this many centres, scanning them all beats another level.
 _TRAINING_ROWS = 12  # For each cell.

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.grouping import Groups
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.scan import PackedCells
-from osdsc.threads import in_blocks
+from osdsc.runtime.grouping import Groups
+from osdsc.runtime.threads import in_blocks
 
 _SLICE_VALUES = 2**17  # Half a megabyte of points stays in cache while the queries pass over it.
 _FEW_QUERIES = 256

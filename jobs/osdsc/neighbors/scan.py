@@ -8,8 +8,10 @@ point is the same to the bit in any cell, thread or Spark task, and ties go to t
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc import simd
-from osdsc.compiled import (
+from osdsc.neighbors import Neighbors
+from osdsc.runtime import simd
+from osdsc.runtime.grouping import Groups, group_by
+from osdsc.runtime.kernels import (
     FloatRows,
     Floats,
     Ints,
@@ -21,10 +23,8 @@ from osdsc.compiled import (
     helper,
     kernel,
 )
-from osdsc.grouping import Groups, group_by
-from osdsc.neighbors import Neighbors
-from osdsc.simd import LANES
-from osdsc.threads import in_blocks
+from osdsc.runtime.simd import LANES
+from osdsc.runtime.threads import in_blocks
 
 _NARROW = 8  # Up to this many dimensions, differences cost no more than screening would.
 _TRUSTED = 32  # A dot product keeps five digits of a distance that is at least a squared length over this.

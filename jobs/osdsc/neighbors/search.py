@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.grouping import inverse
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import CellIndex, cell_size
+from osdsc.runtime.grouping import inverse
 from osdsc.settings import Clustering
 
 _EXACT_WORK = 4e9  # Multiply-adds: about a tenth of a second.
@@ -18,7 +18,7 @@ _MANY_POINTS = 100_000
 _CHECKED_ROWS = 64
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """Position p holds row `order[p]`; neighbours are listed and named by position."""
 
     order: NDArray[np.int32]
@@ -26,7 +26,7 @@ class Found(NamedTuple):
     recall: float
 
 
-class Answers(NamedTuple):
+class ExactNeighbors(NamedTuple):
     """Exact neighbours of a few rows, to judge an approximate search by."""
 
     rows: NDArray[np.int64]
@@ -37,10 +37,10 @@ class Answers(NamedTuple):
         return float(np.mean(distances <= self.neighbors.distances[:, -1:] * (1 + 1e-4)))
 
 
-def exact_answers(points: NDArray[np.float32], k: int, seed: int, n_asking: int | None = None) -> Answers:
+def exact_sample(points: NDArray[np.float32], k: int, seed: int, n_asking: int | None = None) -> ExactNeighbors:
     count = n_asking or len(points)
     rows = np.random.default_rng(seed).choice(count, min(_CHECKED_ROWS, count), replace=False)
-    return Answers(rows, exact.nearest(points, points[rows], k + 1).without(rows))
+    return ExactNeighbors(rows, exact.nearest(points, points[rows], k + 1).without(rows))
 
 
 def is_exact(n_points: int, n_queries: int, dims: int, settings: Clustering) -> bool:
@@ -49,7 +49,7 @@ def is_exact(n_points: int, n_queries: int, dims: int, settings: Clustering) -> 
     return n_points * n_queries * (dims + 8) <= _EXACT_WORK
 
 
-def choose_probes(index: CellIndex, answers: Answers) -> int:
+def choose_probes(index: CellIndex, answers: ExactNeighbors) -> int:
     """The fewest probes that reach the wanted recall, within a budget.
 
     Noisy, wide data never reaches it, and need not: there a near miss is as good a neighbour as the true one.
@@ -63,7 +63,7 @@ def choose_probes(index: CellIndex, answers: Answers) -> int:
     return int(np.clip(np.searchsorted(recalls, wanted) + 2, 3, most))
 
 
-def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: int | None = None) -> Found:
+def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: int | None = None) -> SearchResult:
     """Each distinct point's nearest others, by the search that the settings name.
 
     With `n_asking`, only that many first points get a list. They take the first positions, and the rest follow.
@@ -71,19 +71,19 @@ def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: 
     n, k = len(points), settings.neighbor_count(len(points))
     order, n_asking = np.arange(n, dtype=np.int32), n_asking or n
     if is_exact(n, n_asking, points.shape[1], settings):
-        return Found(order, exact.nearest_others(points, k, n_asking), 1.0)
-    answers = exact_answers(points, k, settings.seed, n_asking)
+        return SearchResult(order, exact.nearest_others(points, k, n_asking), 1.0)
+    answers = exact_sample(points, k, settings.seed, n_asking)
     if settings.search in ("auto", "cells"):
         index = CellIndex(points, settings.seed)
         probes = choose_probes(index, answers) if settings.probes == "auto" else settings.probes
         order, neighbors = index.search_own(k, probes, n_asking)
     else:
-        from osdsc.alternatives import searches
+        from osdsc.neighbors import classic
 
-        neighbors = searches.find_neighbors(points, settings)
+        neighbors = classic.find_neighbors(points, settings)
     positions = inverse(order)
     _refill_short_lists(points, order, positions, neighbors)
-    return Found(order, neighbors, answers.recall(neighbors.distances[positions[answers.rows]]))
+    return SearchResult(order, neighbors, answers.recall(neighbors.distances[positions[answers.rows]]))
 
 
 def _refill_short_lists(

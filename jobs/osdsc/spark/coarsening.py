@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from osdsc.errors import OsdscError
 from osdsc.graph import Graph
-from osdsc.graph.affinity import Typical
+from osdsc.graph.affinity import KernelScale
 from osdsc.graph.coarsen import coarsen, contract, subgraph
 from osdsc.graph.components import find_components
-from osdsc.partition.polish import polish
+from osdsc.labels.polish import polish
 from osdsc.settings import Clustering
-from osdsc.spark.exchange import DRIVER, Addressed, Mail, gather
+from osdsc.spark.exchange import DRIVER, Addressed, Shuffle, gather
 from osdsc.spark.rows import table_labels, to_tables
 from osdsc.spark.shards import Shard, Sharded, receive, weigh
 from osdsc.spark.sizing import SOLVE_BYTES_PER_COARSE_EDGE, coarse_node_count
@@ -33,7 +33,7 @@ class Coarse(NamedTuple):
     graph: Graph
     rows: NDArray[np.int32]  # One row of each node.
     offsets: NDArray[np.int64]
-    grouped: Mail
+    grouped: Shuffle
 
 
 class CoarseRows(NamedTuple):
@@ -65,7 +65,7 @@ def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coa
 
 
 def group_region(
-    share: float, typical: Typical, settings: Clustering, region: int, parcels: list[Any]
+    share: float, typical: KernelScale, settings: Clustering, region: int, parcels: list[Any]
 ) -> Iterator[Any]:
     """Merge the region's nodes into about this share as many groups. A group is named by (region, number)."""
     shard = weigh(parcels, typical, settings)
@@ -119,7 +119,7 @@ def carry_down(
     """
     totals = np.bincount(labels + 1, coarse.graph.volumes)  # Counted from -1, the label of a node with no edge.
     moved = coarse.grouped.relay(partial(label_region, coarse.offsets, labels, totals))
-    sent = Mail(moved.open(partial(finish_region, totals, bounds)), len(bounds) - 1)
+    sent = Shuffle(moved.open(partial(finish_region, totals, bounds)), len(bounds) - 1)
     sizes = np.sum(sent.deliver(), axis=0)[1:]
     by_size = np.argsort(-sizes, kind="stable")
     numbers = np.append(np.argsort(by_size), -1).astype(np.int32)

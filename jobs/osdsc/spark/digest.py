@@ -11,18 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc import scores
-from osdsc.data.table import Gaps, Table
-from osdsc.features import FeatureMap
-from osdsc.spark.rows import lots
+from osdsc.features.feature_map import FeatureMap
+from osdsc.io.table import Gaps, Table
+from osdsc.spark.rows import row_uniforms
 
 _FEWEST_MEASURED = 4096
 _MEASURED_PER_CLUSTER = 64
 
 
 class Sample(NamedTuple):
-    """Clustered rows as they were read. Those whose lot is below a rate are a fair sample at that rate."""
+    """Clustered rows as they were read. Those whose uniform draw is below a rate are a fair sample at that rate."""
 
-    lots: NDArray[np.float64]
+    uniforms: NDArray[np.float64]
     labels: np.ndarray
     points: np.ndarray
     names: np.ndarray
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
     def at(self, rates: float | np.ndarray) -> "Sample":
         """The sample at one rate, or at a rate for each cluster."""
-        kept = self.lots < _row_rates(rates, self.labels)
+        kept = self.uniforms < _row_rates(rates, self.labels)
         return Sample(*(None if column is None else column[kept] for column in self))  # type: ignore[arg-type]
 
 
@@ -58,7 +58,7 @@ def silhouette_rate(n_rows: int, n_features: int, n_clusters: int, budget: float
 
 
 def digest_table(table: Table, labels: np.ndarray, rates: float | np.ndarray, seed: int) -> Digest:
-    drawn, truth = lots(table.row_numbers, seed), table.truth
+    drawn, truth = row_uniforms(table.row_numbers, seed), table.truth
     kept = np.flatnonzero(labels >= 0)
     unclustered = len(labels) - len(kept)
     kept = kept[drawn[kept] < _row_rates(rates, labels[kept])]

@@ -16,20 +16,19 @@ import psutil
 from numpy.typing import NDArray
 
 from osdsc import scores
-from osdsc.data import Source, Table, open_source, read_labels, write_labels
-from osdsc.data import labels as label_files
-from osdsc.data.source import Piece
-from osdsc.features import sample_rows, scoring_space
-from osdsc.fit import Fit
-from osdsc.in_process import InProcess, open_for_model
+from osdsc.features.feature_map import sample_rows, scoring_space
+from osdsc.io import Source, Table, label_files, open_source, read_labels, write_labels
+from osdsc.io.source import Piece
 from osdsc.model import Model, keep_rates, save_embedding
-from osdsc.portrait import Portrait, portray_sample, sample_quotas
+from osdsc.result import Fit
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.spark.digest import Digest, digest_table, merge_digests, silhouette_rate
 from osdsc.spark.exchange import gather, task_errors
 from osdsc.spark.pipeline import check_settings, cluster_rows, count_labels
 from osdsc.spark.rows import Rows
-from osdsc.stopwatch import Stopwatch
-from osdsc.trial import Findings, Labeled, Trial
+from osdsc.trials.in_process import InProcess, open_for_model
+from osdsc.trials.overview import Overview, sample_overview, sample_quotas
+from osdsc.trials.trial import Findings, Labeled, Trial
 
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext
@@ -245,9 +244,9 @@ class LabeledPieces:
     def score(self) -> scores.Scores:
         return self.digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget, self.fit.feature_map)
 
-    def portray(self) -> Portrait:
+    def overview(self) -> Overview:
         sample = self.digest.sample.at(self._portrait_rates)
-        return portray_sample(
+        return sample_overview(
             sample.labels,
             sample.points,
             sizes=self.sizes,

@@ -25,15 +25,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import pandas_udf
 
 from osdsc import model as voting
-from osdsc.data.source import MOST_UNUSABLE
-from osdsc.data.table import Gaps, Table
 from osdsc.errors import InputError
+from osdsc.io.source import MOST_UNUSABLE
+from osdsc.io.table import Gaps, Table
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
 from osdsc.spark.exchange import task_errors
 from osdsc.spark.frames import feature_arrays, numbered_rows, share_package, to_matrix
-from osdsc.spark.pipeline import Clustered, cluster_rows
-from osdsc.spark.rows import Rows, lots
-from osdsc.stopwatch import Stopwatch
+from osdsc.spark.pipeline import DistributedFit, cluster_rows
+from osdsc.spark.rows import Rows, row_uniforms
 
 log = logging.getLogger("osdsc")
 
@@ -130,7 +130,7 @@ def _review(gaps: Gaps) -> list[str]:
     return []
 
 
-def _build_model(rows: Rows, clustered: Clustered, seed: int) -> voting.Model:
+def _build_model(rows: Rows, clustered: DistributedFit, seed: int) -> voting.Model:
     rates, bounds = voting.keep_rates(clustered.sizes, rows.n_features), rows.bounds
     kept = clustered.labels.mapPartitionsWithIndex(
         lambda table, held: [_draw(int(bounds[table]), labels, rates, seed) for labels in held]
@@ -140,7 +140,7 @@ def _build_model(rows: Rows, clustered: Clustered, seed: int) -> voting.Model:
 
 
 def _draw(first_row: int, labels: np.ndarray, rates: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    kept = np.flatnonzero((labels >= 0) & (lots(first_row + np.arange(len(labels)), seed) < rates[labels]))
+    kept = np.flatnonzero((labels >= 0) & (row_uniforms(first_row + np.arange(len(labels)), seed) < rates[labels]))
     return first_row + kept, labels[kept]
 
 

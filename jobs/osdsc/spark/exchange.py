@@ -21,7 +21,7 @@ Addressed = tuple[int, Any]
 DRIVER = -1
 
 
-class Mail:
+class Shuffle:
     """One shuffle of (address, parcel) pairs, to numbered boxes or to the DRIVER.
 
     A task keeps state by posting it to itself. Nothing is cached, so Spark can rebuild whatever a lost worker held.
@@ -35,8 +35,8 @@ class Mail:
         """Call `step(box, parcels)` in a task for each box. Parcels come in the order of their senders."""
         return self._boxes.mapPartitionsWithIndex(partial(_open, step, self.n_boxes))
 
-    def relay(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Mail:
-        return Mail(self.open(step), self.n_boxes)
+    def relay(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Shuffle:
+        return Shuffle(self.open(step), self.n_boxes)
 
     def deliver(self) -> list[Any]:
         """Run everything up to this shuffle, as one job, and return the driver's parcels."""

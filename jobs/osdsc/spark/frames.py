@@ -20,8 +20,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, FloatType, NumericType
 
-from osdsc.data.table import Table
 from osdsc.errors import InputError
+from osdsc.io.table import Table
 from osdsc.spark.package import PACKAGE_NAME, package_bytes
 from osdsc.spark.rows import Rows
 

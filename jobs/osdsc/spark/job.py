@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from osdsc.data import storage
 from osdsc.errors import InputError
+from osdsc.io import storage
+from osdsc.runtime.threads import thread_pool
 from osdsc.spark.package import STAGE_PREFIX
 from osdsc.spark.warm_up import warm_up
-from osdsc.threads import thread_pool
-from osdsc.trial import Trial, TrialResult, run_trial
+from osdsc.trials.trial import Trial, TrialResult, run_trial
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.data.memory import available_memory
-from osdsc.data.table import Gaps, Table
-from osdsc.duplicates import collapse
 from osdsc.errors import InputError
-from osdsc.features import FeatureMap, fit_feature_map, sample_rows
-from osdsc.fit import Fit
-from osdsc.kmeans import nearest_center
+from osdsc.features.duplicates import collapse
+from osdsc.features.feature_map import FeatureMap, fit_feature_map, sample_rows
+from osdsc.io.table import Gaps, Table
+from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors
 from osdsc.pipeline import check_cluster_count, check_distinct_count, cluster_graph, cluster_neighbors, with_recall
+from osdsc.result import Fit
+from osdsc.runtime.memory import available_memory
+from osdsc.runtime.stopwatch import Stopwatch
+from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 from osdsc.spark import regions
 from osdsc.spark.coarsening import carry_down, coarsen_on_spark
 from osdsc.spark.exchange import gather
-from osdsc.spark.rows import Rows, Taken, mapped_rows
+from osdsc.spark.rows import Rows, RowSample, mapped_rows
 from osdsc.spark.search import Check, Lists, Nodes, Probes, recall, search_regions
 from osdsc.spark.shards import Sharded, shard_lists
 from osdsc.spark.sizing import PROJECTED_DIMS, solve_bytes
-from osdsc.stopwatch import Stopwatch
-from osdsc.threads import thread_pool
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -38,7 +38,7 @@ _RAW_SAMPLE_VALUES = 2**26
 _PROBES = 96
 
 
-class Clustered(NamedTuple):
+class DistributedFit(NamedTuple):
     """Partition i of `labels` holds one array, the labels of table i. `fit` has the rest; its own labels are unused."""
 
     labels: RDD[NDArray[np.int32]]
@@ -62,7 +62,7 @@ def runs_on_mllib(settings: Clustering) -> bool:
 
 def cluster_rows(
     rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]], *, embedding: bool = False
-) -> Clustered:
+) -> DistributedFit:
     """Cluster the rows. `review` turns the input's gaps into notes, or refuses them before the costly stages.
 
     With `embedding`, a run that could not give one is refused.
@@ -111,7 +111,7 @@ def driver_memory(context: Any) -> int:
 
 def _fit_features(
     rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]]
-) -> tuple[FeatureMap, Taken, list[str]]:
+) -> tuple[FeatureMap, RowSample, list[str]]:
     """The feature map, a mapped sample to plan the search by, and notes. One pass, unless that sample is large."""
 
     def draw(dims: int) -> NDArray[np.int64]:
@@ -128,13 +128,13 @@ def _fit_features(
         usable = feature_map.usable(points)
         if not usable.any():
             raise InputError("nearly every row is all zeros, and such a row has no direction under metric: cosine")
-        sample = Taken(numbers[usable], feature_map.apply(points[usable]), gaps)
+        sample = RowSample(numbers[usable], feature_map.apply(points[usable]), gaps)
         if len(numbers) + gaps.unusable_rows < regions.sample_size(rows.n_rows, sample.points.shape[1]):
             sample = rows.take(draw(sample.points.shape[1]), feature_map)
     return feature_map, sample, notes
 
 
-def _search(rows: Rows, feature_map: FeatureMap, sample: Taken, settings: Clustering) -> tuple[RDD[Lists], int]:
+def _search(rows: Rows, feature_map: FeatureMap, sample: RowSample, settings: Clustering) -> tuple[RDD[Lists], int]:
     # Every region must make lists of one length, whatever its own size.
     settings = settings.model_copy(update={"n_neighbors": max(settings.neighbor_count(rows.n_rows), 1)})
     firsts = collapse(sample.points).firsts
@@ -144,13 +144,13 @@ def _search(rows: Rows, feature_map: FeatureMap, sample: Taken, settings: Cluste
         from osdsc.spark.thesis import search_annoy
 
         return search_annoy(rows, feature_map, probes, settings)
-    atlas = regions.draw_atlas(sample.points[firsts], rows.n_rows, settings)
-    return search_regions(rows, feature_map, atlas, probes, settings), atlas.n_regions
+    region_map = regions.plan_regions(sample.points[firsts], rows.n_rows, settings)
+    return search_regions(rows, feature_map, region_map, probes, settings), region_map.n_regions
 
 
 def _solve_on_driver(
     rows: Rows, lists: RDD[Lists], feature_map: FeatureMap, settings: Clustering, watch: Stopwatch
-) -> Clustered:
+) -> DistributedFit:
     with watch.stage("neighbors"):
         parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
         joined = join_lists(gather(parts, rows.n_rows * (8 * settings.neighbor_count(rows.n_rows) + 12)), rows.n_rows)
@@ -162,7 +162,7 @@ def _solve_on_driver(
     return _spread(rows, fit.take(joined.row_nodes))
 
 
-class Joined(NamedTuple):
+class NeighborLists(NamedTuple):
     """The lists of all regions, with neighbours named by node. A row that is in no region has node -1."""
 
     neighbors: Neighbors
@@ -172,7 +172,7 @@ class Joined(NamedTuple):
     recall: float
 
 
-def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> Joined:
+def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> NeighborLists:
     """Fill arrays as the parts arrive, so that the driver never holds the lists twice."""
     node_rows, row_nodes = np.empty(n_rows, np.int32), np.full(n_rows, -1, np.int32)
     spans: list[slice] = []
@@ -190,7 +190,7 @@ def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> 
         ids[span] = row_nodes[ids[span]]
     every = slice(spans[-1].stop)
     counts = np.bincount(row_nodes + 1)[1:].astype(np.float64)
-    return Joined(Neighbors(ids[every], distances[every]), counts, node_rows[every], row_nodes, recall(checks))
+    return NeighborLists(Neighbors(ids[every], distances[every]), counts, node_rows[every], row_nodes, recall(checks))
 
 
 def _shard(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Sharded:
@@ -208,7 +208,7 @@ def _solve_coarsened(
     memory: int,
     settings: Clustering,
     watch: Stopwatch,
-) -> Clustered:
+) -> DistributedFit:
     sharded = _shard(rows, lists, n_regions, settings, watch)
     with watch.stage("affinity"):
         coarse = coarsen_on_spark(sharded, memory, settings)
@@ -217,17 +217,19 @@ def _solve_coarsened(
         labels, sizes = carry_down(coarse, fit.labels, rows.bounds)
     note = f"Coarsened the graph on Spark, from {sum(sharded.region_sizes):,} nodes to {coarse.graph.n_nodes:,}."
     fit = replace(fit, embedding=lambda: None, notes=[note, *fit.notes])
-    return Clustered(labels, sizes, with_recall(fit, sharded.recall))
+    return DistributedFit(labels, sizes, with_recall(fit, sharded.recall))
 
 
-def _solve_by_mllib(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Clustered:
+def _solve_by_mllib(
+    rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch
+) -> DistributedFit:
     from osdsc.spark.thesis import cluster_by_svd
 
     sharded = _shard(rows, lists, n_regions, settings, watch)
     return _spread(rows, with_recall(cluster_by_svd(sharded, rows.n_rows, settings, watch), sharded.recall))
 
 
-def _cluster_by_kmeans(rows: Rows, feature_map: FeatureMap, settings: Clustering, watch: Stopwatch) -> Clustered:
+def _cluster_by_kmeans(rows: Rows, feature_map: FeatureMap, settings: Clustering, watch: Stopwatch) -> DistributedFit:
     from osdsc.spark.thesis import mllib_centers
 
     with watch.stage("labels"):
@@ -238,7 +240,7 @@ def _cluster_by_kmeans(rows: Rows, feature_map: FeatureMap, settings: Clustering
         sizes = np.asarray(counts.sum())
     by_size = np.argsort(-sizes, kind="stable")
     labels = rows.tables.map(partial(_nearest_centers, feature_map, centers[by_size]))
-    return Clustered(labels, sizes[by_size], Fit(np.empty(0, np.int32)))
+    return DistributedFit(labels, sizes[by_size], Fit(np.empty(0, np.int32)))
 
 
 def _nearest_centers(feature_map: FeatureMap, centers: NDArray[np.float32], table: Table) -> NDArray[np.int32]:
@@ -253,5 +255,5 @@ def count_labels(labels: NDArray[np.int32], n_clusters: int = 0) -> NDArray[np.i
     return np.bincount(labels + 1, minlength=n_clusters + 1)[1:]
 
 
-def _spread(rows: Rows, fit: Fit) -> Clustered:
-    return Clustered(rows.spread(fit.labels), count_labels(fit.labels), fit)
+def _spread(rows: Rows, fit: Fit) -> DistributedFit:
+    return DistributedFit(rows.spread(fit.labels), count_labels(fit.labels), fit)

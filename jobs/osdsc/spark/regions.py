@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.grouping import group_by, group_means
 from osdsc.neighbors import exact
 from osdsc.neighbors.cells import CellIndex
+from osdsc.runtime.grouping import group_by, group_means
 from osdsc.settings import Clustering
 from osdsc.spark.sizing import LARGEST_HALO, region_count
 
@@ -41,7 +41,7 @@ class Routes(NamedTuple):
     detours: NDArray[np.floating]  # Squared distance to the host's nearest cell, over that to the home cell.
 
 
-class Atlas(NamedTuple):
+class RegionMap(NamedTuple):
     centers: CellIndex
     cell_regions: NDArray[np.int32]
     longest_detours: NDArray[np.float32]  # That each region admits to its halo.
@@ -64,11 +64,11 @@ class Atlas(NamedTuple):
 
 
 def sample_size(n_rows: int, dims: int) -> int:
-    """How many rows `draw_atlas` needs to see."""
+    """How many rows `plan_regions` needs to see."""
     return min(n_rows, max(_FEWEST_SAMPLED, _SAMPLE_PER_REGION * region_count(n_rows, dims)))
 
 
-def draw_atlas(sample: NDArray[np.float32], n_rows: int, settings: Clustering) -> Atlas:
+def plan_regions(sample: NDArray[np.float32], n_rows: int, settings: Clustering) -> RegionMap:
     """Regions of about equal numbers of rows, from the distinct points of a uniform sample."""
     fewest = max(_FEWEST_PER_REGION, 4 * settings.neighbor_count(n_rows))
     n_regions = max(1, min(region_count(n_rows, sample.shape[1]), len(sample) // fewest))
@@ -82,8 +82,8 @@ def draw_atlas(sample: NDArray[np.float32], n_rows: int, settings: Clustering) -
     weights = np.bincount(near[:, 0], minlength=n_cells)
     groups = _join_cells(near, weights, 1.1 * len(sample) / n_regions)
     cell_regions = _pack_groups(groups, weights, n_regions, fewest // 3)
-    atlas = Atlas(centers, cell_regions, np.full(cell_regions.max() + 1, np.inf, np.float32))
-    return _limit_halos(atlas, sample, n_rows) if atlas.n_regions > 1 else atlas
+    region_map = RegionMap(centers, cell_regions, np.full(cell_regions.max() + 1, np.inf, np.float32))
+    return _limit_halos(region_map, sample, n_rows) if region_map.n_regions > 1 else region_map
 
 
 def _train_centers(sample: NDArray[np.float32], count: int, seed: int) -> CellIndex:
@@ -137,15 +137,15 @@ def _pack_groups(groups: list[list[int]], weights: NDArray[np.int64], count: int
     return np.unique(regions, return_inverse=True)[1].astype(np.int32)
 
 
-def _limit_halos(atlas: Atlas, sample: NDArray[np.float32], n_rows: int) -> Atlas:
+def _limit_halos(region_map: RegionMap, sample: NDArray[np.float32], n_rows: int) -> RegionMap:
     """Halos as deep as the neighbours found in them repay, and none so large that its task runs out of memory."""
-    routes = atlas.route(sample)
+    routes = region_map.route(sample)
     if not len(routes.hosts):
-        return atlas
+        return region_map
     queries = np.arange(0, len(sample), math.ceil(len(sample) / _CHECKED_ROWS))
     neighbors = exact.nearest(sample, sample[queries], 11).ids[:, 1:].astype(np.int64)
-    pairs = routes.visitors * atlas.n_regions + routes.hosts
-    wanted = neighbors * atlas.n_regions + routes.homes[queries, None]
+    pairs = routes.visitors * region_map.n_regions + routes.hosts
+    wanted = neighbors * region_map.n_regions + routes.homes[queries, None]
     needed = routes.detours[np.searchsorted(pairs, wanted[np.isin(wanted, pairs)])]
     # The gain in recall that makes one more copy of the data worth shuffling. A thin sample overstates gains: its
     # neighbours lie further apart than true ones, and so cross more borders.
@@ -155,10 +155,10 @@ def _limit_halos(atlas: Atlas, sample: NDArray[np.float32], n_rows: int) -> Atla
     found = at_home + np.searchsorted(np.sort(needed), detours, "right")
     profits = np.log1p(found) - price * np.arange(len(detours)) / len(sample)
     longest = detours[: max(profits.argmax() + 1, int(_SMALLEST_HALO * len(sample)))][-1]
-    order, starts = group_by(routes.hosts, atlas.n_regions)
-    room = LARGEST_HALO * len(sample) // atlas.n_regions
+    order, starts = group_by(routes.hosts, region_map.n_regions)
+    room = LARGEST_HALO * len(sample) // region_map.n_regions
     limits = [
         min(longest, np.sort(halo)[room]) if len(halo) > room else longest
         for halo in np.split(routes.detours[order], starts[1:-1])
     ]
-    return atlas._replace(longest_detours=np.array(limits, np.float32))
+    return region_map._replace(longest_detours=np.array(limits, np.float32))

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.data.table import Gaps, Table
-from osdsc.features import FeatureMap
+from osdsc.features.feature_map import FeatureMap
+from osdsc.io.table import Gaps, Table
 from osdsc.spark.exchange import gather
 
 if TYPE_CHECKING:
     from pyspark import RDD
 
 
-class Taken(NamedTuple):
+class RowSample(NamedTuple):
     """Some rows' numbers and features, and the gaps of the whole input."""
 
     numbers: NDArray[np.int64]
@@ -37,11 +37,11 @@ class Rows(NamedTuple):
     def n_rows(self) -> int:
         return int(self.bounds[-1])
 
-    def take(self, numbers: NDArray[np.int64], feature_map: FeatureMap | None = None) -> Taken:
+    def take(self, numbers: NDArray[np.int64], feature_map: FeatureMap | None = None) -> RowSample:
         """The usable rows among these ascending numbers, in one pass. They come to the driver, so ask for few."""
         taken = self.tables.map(partial(_take, numbers, feature_map))
         found, points, gaps = zip(*gather(taken, 4 * len(numbers) * self.n_features), strict=True)
-        return Taken(np.concatenate(found), np.concatenate(points), reduce(operator.add, gaps))
+        return RowSample(np.concatenate(found), np.concatenate(points), reduce(operator.add, gaps))
 
     def locator(self, rows: NDArray[np.int32], feature_map: FeatureMap) -> Callable[[np.ndarray], np.ndarray]:
         """The mapped features of some nodes, where node i is row `rows[i]`."""
@@ -58,7 +58,7 @@ class Rows(NamedTuple):
         return self.tables.context.parallelize(parts, len(parts))
 
 
-def _take(numbers: NDArray[np.int64], feature_map: FeatureMap | None, table: Table) -> Taken:
+def _take(numbers: NDArray[np.int64], feature_map: FeatureMap | None, table: Table) -> RowSample:
     start, stop = np.searchsorted(numbers, [table.first_row, table.first_row + len(table)])
     places = numbers[start:stop] - table.first_row
     places = places[table.usable[places]]
@@ -66,7 +66,7 @@ def _take(numbers: NDArray[np.int64], feature_map: FeatureMap | None, table: Tab
     if feature_map is not None:
         usable = feature_map.usable(points)
         places, points = places[usable], feature_map.apply(points[usable])
-    return Taken(places + table.first_row, points, table.gaps())
+    return RowSample(places + table.first_row, points, table.gaps())
 
 
 def mapped_rows(feature_map: FeatureMap, table: Table) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
@@ -94,7 +94,7 @@ def table_labels(bounds: NDArray[np.int64], table: int, parcels: list[tuple[np.n
     return labels
 
 
-def lots(rows: np.ndarray, seed: int) -> NDArray[np.float64]:
+def row_uniforms(rows: np.ndarray, seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each row, from its number alone, so that a sample is the same however rows are split."""
     mixed = (rows.astype(np.uint64) + np.random.SeedSequence(seed).generate_state(1, np.uint64)) * 0x9E3779B97F4A7C15
     for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # The constants are SplitMix64's.

@@ -11,11 +11,11 @@ from pyspark.sql import functions as sql
 from pyspark.sql.types import NumericType
 
 from osdsc.errors import InputError
+from osdsc.runtime.threads import thread_pool
 from osdsc.scores import THOROUGH, Contingency, Scores, agreement, with_silhouette
 from osdsc.spark.digest import silhouette_rate
 from osdsc.spark.exchange import gather, task_errors
 from osdsc.spark.frames import blocks, column, feature_arrays, feature_count
-from osdsc.threads import thread_pool
 
 
 def score(

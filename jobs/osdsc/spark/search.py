@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.data.table import Table
-from osdsc.duplicates import collapse
-from osdsc.features import FeatureMap
-from osdsc.grouping import group_by, inverse
+from osdsc.features.duplicates import collapse
+from osdsc.features.feature_map import FeatureMap
+from osdsc.io.table import Table
 from osdsc.neighbors import Neighbors, exact
-from osdsc.neighbors.search import Answers, find_neighbors
+from osdsc.neighbors.search import ExactNeighbors, find_neighbors
+from osdsc.runtime.grouping import group_by, inverse
 from osdsc.settings import Clustering
-from osdsc.spark.exchange import Mail
-from osdsc.spark.regions import Atlas
+from osdsc.spark.exchange import Shuffle
+from osdsc.spark.regions import RegionMap
 from osdsc.spark.rows import Rows, mapped_rows
 
 if TYPE_CHECKING:
@@ -74,22 +74,22 @@ class Block(NamedTuple):
 
 
 def search_regions(
-    rows: Rows, feature_map: FeatureMap, atlas: Atlas, probes: Probes, settings: Clustering
+    rows: Rows, feature_map: FeatureMap, region_map: RegionMap, probes: Probes, settings: Clustering
 ) -> RDD[Lists]:
     """Partition r holds the lists of region r. The shuffle carries each mapped row to about 1 to 4 regions."""
-    shared = rows.tables.context.broadcast((feature_map, atlas))
+    shared = rows.tables.context.broadcast((feature_map, region_map))
     blocks = rows.tables.flatMap(lambda table: route_table(table, *shared.value))
-    return Mail(blocks, atlas.n_regions).open(partial(search_region, probes, settings))
+    return Shuffle(blocks, region_map.n_regions).open(partial(search_region, probes, settings))
 
 
-def route_table(table: Table, feature_map: FeatureMap, atlas: Atlas) -> Iterator[tuple[int, Block]]:
+def route_table(table: Table, feature_map: FeatureMap, region_map: RegionMap) -> Iterator[tuple[int, Block]]:
     rows, points = mapped_rows(feature_map, table)
     if not len(rows):
         return
     # Equal rows are merged before they travel: no split could spread a million copies of one row over tasks.
     firsts, nodes, _ = collapse(points)
     points = points if len(firsts) == len(points) else points[firsts]
-    homes, visitors, hosts, _ = atlas.route(points)
+    homes, visitors, hosts, _ = region_map.route(points)
     members = by_region(homes[nodes])
     for region, own in by_region(homes).items():
         places = np.searchsorted(own, nodes[members[region]]).astype(np.int32)
@@ -145,5 +145,5 @@ def recall(checks: list[Check]) -> float:
         return 1.0
     ids, distances = exact.merge([check.nearest for check in checks], k + 1)
     probes = np.concatenate([np.flatnonzero(check.owned) for check in checks])
-    answers = Answers(probes, Neighbors(ids[probes, 1:], distances[probes, 1:]))
+    answers = ExactNeighbors(probes, Neighbors(ids[probes, 1:], distances[probes, 1:]))
     return answers.recall(np.concatenate([check.found for check in checks]))

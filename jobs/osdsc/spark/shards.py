@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from osdsc.graph import Graph
 from osdsc.graph.affinity import (
-    Typical,
+    KernelScale,
     check_kernel,
     count_factors,
     edge_weights,
@@ -24,9 +24,9 @@ from osdsc.graph.affinity import (
     row_scales,
     typical_scale,
 )
-from osdsc.grouping import group_by
+from osdsc.runtime.grouping import group_by
 from osdsc.settings import Clustering
-from osdsc.spark.exchange import DRIVER, Addressed, Mail
+from osdsc.spark.exchange import DRIVER, Addressed, Shuffle
 from osdsc.spark.search import Check, Lists, Nodes, by_region, recall
 
 if TYPE_CHECKING:
@@ -80,14 +80,14 @@ class Survey(NamedTuple):
 class Sharded(NamedTuple):
     """A graph whose neighbour search has run. Call `weigh` on the parcels of each box of `mail` to get its shard."""
 
-    mail: Mail
-    typical_scale: Typical
+    mail: Shuffle
+    typical_scale: KernelScale
     region_sizes: list[int]
     recall: float
 
 
 def shard_lists(lists: RDD[Lists], n_regions: int, n_rows: int, settings: Clustering) -> Sharded:
-    posted = Mail(lists.flatMap(partial(post_lists, 1 + n_rows // _SAMPLED_LISTS)), n_regions)
+    posted = Shuffle(lists.flatMap(partial(post_lists, 1 + n_rows // _SAMPLED_LISTS)), n_regions)
     surveys: list[Survey] = posted.deliver()
     distances = np.concatenate([survey.distances for survey in surveys])
     scales = row_scales(distances)
@@ -151,7 +151,7 @@ def symmetrize(settings: Clustering, region: int, parcels: list[Any]) -> Iterato
     return Shard(region, nodes, ghosts.astype(np.int32), exports, graph, values).share(values)
 
 
-def weigh(parcels: list[Any], typical: Typical, settings: Clustering) -> Shard:
+def weigh(parcels: list[Any], typical: KernelScale, settings: Clustering) -> Shard:
     shard, values = receive(parcels)
     scales, counts = np.ascontiguousarray(values.T)
     graph, sources = shard.graph, shard.graph.sources()

@@ -17,19 +17,19 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from osdsc.duplicates import collapse
-from osdsc.features import FeatureMap
-from osdsc.fit import Fit, number_by_size
-from osdsc.kmeans import nearest_center
+from osdsc.features.duplicates import collapse
+from osdsc.features.feature_map import FeatureMap
+from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors, exact
 from osdsc.pipeline import check_cluster_count
+from osdsc.result import Fit, number_by_size
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
 from osdsc.spark.exchange import gather
 from osdsc.spark.rows import Rows, mapped_rows
 from osdsc.spark.search import Lists, Nodes, Probes, by_region, check
 from osdsc.spark.shards import Shard, Sharded, weigh
 from osdsc.spark.sizing import region_count
-from osdsc.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -41,7 +41,7 @@ def search_annoy(rows: Rows, feature_map: FeatureMap, probes: Probes, settings: 
     """Build one index, give it to every worker, and query it in tasks. A region here is a run of distinct rows."""
     from pyspark import SparkFiles
 
-    from osdsc.alternatives.annoy_search import build_index
+    from osdsc.neighbors.annoy_search import build_index
 
     context = rows.tables.context
     mapped = gather(rows.tables.map(partial(mapped_rows, feature_map)), 4 * rows.n_rows * probes.points.shape[1])
@@ -74,7 +74,7 @@ def _query_run(
     members: NDArray[np.int32],
     member_nodes: np.ndarray,
 ) -> Lists:
-    from osdsc.alternatives.annoy_search import load_index, query
+    from osdsc.neighbors.annoy_search import load_index, query
 
     index, run = load_index(path, probes.points.shape[1]), range(starts[region], starts[region + 1])
     ids, distances = query(index, run, settings)

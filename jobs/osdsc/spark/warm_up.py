@@ -5,7 +5,7 @@ from importlib import import_module
 
 def warm_up() -> int:
     """Returns the number of kernels."""
-    from osdsc.compiled import compile_all
+    from osdsc.runtime.kernels import compile_all
 
     import_module("osdsc.spark.engine")  # A kernel is known once its module is imported.
     return compile_all()

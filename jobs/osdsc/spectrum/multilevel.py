@@ -6,11 +6,11 @@ It solves L x = value * M x, with the node volumes as M: the random-walk form of
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.compiled import DoubleRows, Doubles, Floats, Ints, Longs, OutDoubleRows, kernel
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import Hierarchy, coarsen
+from osdsc.runtime.kernels import DoubleRows, Doubles, Floats, Ints, Longs, OutDoubleRows, kernel
+from osdsc.runtime.threads import in_blocks
 from osdsc.spectrum import Spectrum
-from osdsc.threads import in_blocks
 
 _DENSE_NODES = 320
 _DEGREE = 8

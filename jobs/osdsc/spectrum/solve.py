@@ -20,10 +20,10 @@ def solve(graph: Graph, count: int, settings: Clustering, rng: np.random.Generat
         return multilevel.lowest_eigenvectors(_with_masses(graph, settings), count, rng)
     from scipy import sparse
 
-    from osdsc.alternatives import solvers
+    from osdsc.spectrum import classic
 
     inner = sparse.diags_array(np.maximum(graph.volumes - graph.degrees(), 0))
-    values, vectors, residual = solvers.solve(graph.to_scipy() + inner, count, settings)
+    values, vectors, residual = classic.solve(graph.to_scipy() + inner, count, settings)
     if settings.laplacian == "symmetric":
         vectors = vectors / np.sqrt(graph.volumes[:, None])
     return Spectrum(values, vectors, residual)

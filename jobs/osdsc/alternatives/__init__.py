@@ -1,1 +1,0 @@
-"""Every method besides the default: the papers' searches, solvers and labelers, and sparse features."""

@@ -1,0 +1,70 @@
+"""Equal rows become one weighted node: they would otherwise fill each other's neighbour lists."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.runtime.grouping import take
+from osdsc.runtime.kernels import FloatRows, Longs, OutInts, OutLongs, kernel
+from osdsc.runtime.threads import each, in_blocks
+
+_SHARES = 8
+
+
+class Distinct(NamedTuple):
+    """Row r equals row `firsts[inverse[r]]`, which stands for `counts` rows."""
+
+    firsts: NDArray[np.int32]
+    inverse: NDArray[np.int32]
+    counts: NDArray[np.float64]
+
+
+def collapse(points: NDArray[np.float32]) -> Distinct:
+    n, dims = points.shape
+    multipliers = np.random.default_rng(0).integers(2**63, size=(dims,)) | 1
+    hashes = np.empty(n, np.int64)
+    in_blocks(lambda start, stop: _hash_rows(points[start:stop], multipliers, hashes[start:stop]), n, 2**15)
+    rows = np.arange(n, dtype=np.int32)
+    equals, shares = rows.copy(), _SHARES if n > 2**17 else 1
+    each(lambda share: _find_equals(points, hashes, share, shares, equals), range(shares))
+    is_first = equals == rows
+    if is_first.all():
+        return Distinct(rows, rows, np.ones(n))
+    inverse = take(np.cumsum(is_first, dtype=np.int32) - 1, equals)
+    return Distinct(rows[is_first], inverse, np.bincount(inverse).astype(np.float64))
+
+
+@kernel
+def _hash_rows(points: FloatRows, multipliers: Longs, hashes: OutLongs) -> None:
+    for row in range(len(points)):
+        total = 0
+        for column in range(points.shape[1]):
+            bits = np.float32(points[row, column] + np.float32(0)).view(np.int32)  # Adding zero turns -0 into 0.
+            total += bits * multipliers[column]
+        hashes[row] = (total ^ total >> 32) * 0x2545F4914F6CDD1D >> 24
+
+
+@kernel
+def _find_equals(points: FloatRows, hashes: Longs, share: int, shares: int, equals: OutInts) -> None:
+    """Point each row of one share of the hashes at the first row that equals it."""
+    rows, count, size = np.empty(len(hashes) + 1, np.int32), 0, 2
+    for row in range(len(hashes)):
+        rows[count] = row
+        count += hashes[row] & (shares - 1) == share
+    while size < 3 * count:
+        size *= 2
+    table = np.zeros(size, np.int32)  # Row numbers plus one.
+    for row in rows[:count]:
+        slot = hashes[row] // _SHARES & (size - 1)
+        while table[slot]:
+            other, column = table[slot] - 1, 0
+            if hashes[other] == hashes[row]:
+                while column < points.shape[1] and points[row, column] == points[other, column]:
+                    column += 1
+                if column == points.shape[1]:
+                    equals[row] = other
+                    break
+            slot = (slot + 1) & (size - 1)
+        else:
+            table[slot] = row + 1

@@ -1,0 +1,203 @@
+"""Files with a class for each row: true classes, or the labels of an earlier run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from osdsc.errors import InputError
+from osdsc.io import names, storage
+from osdsc.io.formats.arrays import StoredArray, as_classes, members
+from osdsc.io.formats.detect import find_format
+from osdsc.io.formats.reader import Span, reading
+from osdsc.io.spec import DataSpec
+from osdsc.io.table import UNKNOWN, Table
+from osdsc.runtime.wording import listed
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from osdsc.io.formats.delimited import DelimitedFile
+
+ROW, CLUSTER = "row", "cluster"
+CLASS_TITLES = (CLUSTER, "truth", "label", "labels", "class", "target", "y", "prediction")
+
+
+class ClassFile(NamedTuple):
+    """Matched to the data by id when both have one, and otherwise by order."""
+
+    uri: str
+    n_rows: int
+    """Of the data."""
+    is_subset: bool = False
+    """The data is only the first rows of its input, so this file may be longer."""
+
+    def classes_for(self, table: Table) -> np.ndarray:
+        with reading(self.uri):
+            files = [file.uri for file in storage.find(self.uri)]
+            form = find_format(files[0], DataSpec(path=self.uri))
+            if form in ("npy", "npz"):
+                return self._from_arrays([_class_array(uri, form) for uri in files], table)
+            if form == "parquet":
+                # A task need not read every label when its own stretch has the right ids.
+                frame, length = _read_parquet(files, table, table.first_row, table.first_row + len(table))
+                if _lines_up(frame, table):
+                    self._check_length(length if frame.num_columns == 1 or table.ids is None else self.n_rows)
+                    return self._classes(frame)
+                return self._match(_read_parquet(files, table, 0, length)[0], table)
+            if form != "csv":
+                raise InputError(f"{self.uri}: classes come in a .npy, Parquet, CSV or plain text file")
+            return self._match(_read_text(files, table, self.n_rows), table)
+
+    def _check_length(self, length: int) -> None:
+        if length < self.n_rows or (length > self.n_rows and not self.is_subset):
+            raise InputError(f"{self.uri} has {length:,} rows, but the data has {self.n_rows:,}")
+
+    def _from_arrays(self, arrays: list[StoredArray], table: Table) -> np.ndarray:
+        start, stop, parts = table.first_row, table.first_row + len(table), []
+        lengths = [(array.header().shape or (0,))[0] for array in arrays]
+        self._check_length(sum(lengths))
+        for array, length in zip(arrays, lengths, strict=True):
+            if start < length and stop > 0:
+                parts.append(as_classes(array.rows(max(0, start), stop), self.uri))
+            start, stop = start - length, stop - length
+        return np.concatenate(parts)
+
+    def _classes(self, frame: pa.Table) -> np.ndarray:
+        from osdsc.io.formats.columns import to_classes
+
+        return to_classes(frame.columns[-1], self.uri)
+
+    def _in_row_order(self, frame: pa.Table) -> pa.Table:
+        """Sorting by anything but row numbers, from 0 or 1, would shuffle the classes."""
+        keys = frame[0].cast("int64").to_numpy()
+        order = np.argsort(keys)
+        if keys.min() in (0, 1) and (np.diff(keys[order]) == 1).all():
+            return frame.take(order)
+        if names.folded(frame.column_names[0]) == ROW:
+            raise InputError(f"{self.uri}: column {ROW!r} skips or repeats a row number")
+        return frame
+
+    def _match(self, frame: pa.Table, table: Table) -> np.ndarray:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        if frame.num_columns == 1 or table.ids is None:
+            self._check_length(frame.num_rows)
+            if frame.num_columns > 1:
+                frame = self._in_row_order(frame)
+            return self._classes(frame.slice(table.first_row, len(table)))
+        if _lines_up(own := frame.slice(table.first_row, len(table)), table):
+            return self._classes(own)
+        assert table.ids is not None
+        keys, ids = frame[0].cast(pa.string()).combine_chunks(), table.ids.cast(pa.string())
+        if len(pc.unique(keys)) < len(keys):
+            raise InputError(f"{self.uri} repeats an id and is not in the data's order, so its rows cannot be matched")
+        places = pc.index_in(ids, keys)
+        if places.null_count == self.n_rows:
+            raise InputError(f"{self.uri} has none of the data's ids, such as {ids[0]}; its first is {keys[0]}")
+        return np.append(self._classes(frame), UNKNOWN)[places.fill_null(-1).to_numpy()]
+
+
+def _class_array(uri: str, form: str) -> StoredArray:
+    if form == "npy":
+        return StoredArray(uri)
+    arrays = members(uri)
+    candidates = [name for name in arrays if name in CLASS_TITLES] or arrays
+    if len(candidates) != 1:
+        raise InputError(f"{uri} holds the arrays {listed(arrays)}: save the classes alone, as .npy")
+    return StoredArray(uri, candidates[0])
+
+
+def _choose(titles: list[str], table: Table, uri: str, has_header: bool = True) -> list[str]:
+    """The column to match rows by, if there is one, and then the column of classes."""
+    if not has_header and len(titles) <= 2:
+        return titles
+    key = names.locate(ROW if table.ids is None else table.id_name, titles) if len(titles) > 1 else None
+    rest = [title for place, title in enumerate(titles) if place != key]
+    known = [rest[place] for word in CLASS_TITLES if (place := names.locate(word, rest)) is not None]
+    if not known and len(titles) > 2:
+        raise InputError(f"{uri} has the columns {listed(titles)}: call the one with the classes 'label'")
+    classes = known[0] if known else rest[-1]
+    if key is None and table.ids is not None and titles[0] not in (classes, ROW, "column1", "__index_level_0__"):
+        key = 0
+    return [classes] if key is None else [titles[key], classes]
+
+
+def _lines_up(frame: pa.Table, table: Table) -> bool:
+    if frame.num_columns == 1:
+        return True
+    import pyarrow as pa
+
+    keys = pa.chunked_array([table.row_numbers]) if table.ids is None else table.ids
+    return bool(frame[0].cast(pa.string()).equals(keys.cast(pa.string())))
+
+
+def _read_parquet(files: list[str], table: Table, start: int, stop: int) -> tuple[pa.Table, int]:
+    """Rows `start` to `stop` of the key and classes, and how many rows there are in all."""
+    import pyarrow as pa
+
+    from osdsc.io.formats.parquet import open_parquet, read_batches
+    from osdsc.io.label_files import COMPLETE, PART
+
+    folder = files[0].rpartition("/")[0]
+    if PART.fullmatch(Path(files[0]).name) and not storage.exists(storage.join(folder or ".", COMPLETE)):
+        raise InputError(f"{folder} holds the labels of a run that did not finish")
+    batches: list[pa.RecordBatch] = []
+    length = 0
+    for uri in files:
+        with open_parquet(uri) as file:
+            wanted = _choose(file.schema_arrow.names, table, uri)
+            schema = pa.schema([file.schema_arrow.field(title) for title in wanted])
+            batches += read_batches(file, start - length, stop - length, wanted, 1 << 16)
+            length += file.metadata.num_rows
+    return pa.Table.from_batches(batches, schema), length
+
+
+def _key_first(file: DelimitedFile, table: Table) -> list[str]:
+    """Of two columns whose names say nothing, the classes are the one that repeats."""
+    titles = [column.name for column in file.columns]
+    known = (*CLASS_TITLES, ROW if table.ids is None else table.id_name)
+    if len(titles) != 2 or any(names.locate(word, titles) is not None for word in known):
+        return titles
+    repeats = [len(set(cells)) < len(cells) for cells in file.sample[:2]]
+    if all(repeats) and (file.layout.titles[0] or not file.layout.has_header):
+        raise InputError(f"{file.uri}: either of its two columns could hold the classes: call that one 'label'")
+    return titles[::-1] if repeats == [True, False] else titles
+
+
+def _read_text(files: list[str], table: Table, n_rows: int) -> pa.Table:
+    import pyarrow as pa
+
+    from osdsc.io.formats.delimited import DelimitedFile
+    from osdsc.io.formats.layout import SPACE
+    from osdsc.io.formats.values import is_number
+
+    batches = []
+    for uri in files:
+        known = {*CLASS_TITLES, ROW, table.id_name} - {"y"}  # The classes may be y and n.
+        file = DelimitedFile(uri, DataSpec(path=uri), known, numbered_header=False)
+        if file.layout.delimiter == SPACE and len(set(file.sample[0])) < len(file.sample[0]):
+            file = DelimitedFile(uri, DataSpec(path=uri, delimiter="tab"), known, numbered_header=False)
+        is_series = file.sample[0][:1] == [""] and len(file.columns) == 2  # pandas heads one with ",0".
+        if is_series:
+            file = DelimitedFile(uri, DataSpec(path=uri, header=True, skip_rows=0), known)
+        elif len(file.columns) == 1 and file.layout.titles[0] in file.sample[0]:  # A class called "target".
+            file = DelimitedFile(uri, DataSpec(path=uri, header=False, delimiter="tab"), known)
+        wanted = _choose(_key_first(file, table), table, uri, file.layout.has_header)
+        types = dict.fromkeys(wanted, pa.string())
+        batches += [batch for batch, _ in file.batches(Span(uri), types, lambda batch, _: batch)]
+    frame = pa.Table.from_batches(batches)
+    if not frame.num_rows:
+        raise InputError(f"{uri} has no rows")
+    if not file.layout.has_header and frame.num_rows > n_rows:
+        first, rest = frame.columns[-1][0].as_py(), frame.columns[-1][1:].unique().to_pylist()
+        # A header over words looks like one more of them. That of pandas is 0.
+        if first not in rest and (not is_number(first) or (first == "0" and not any(map(is_number, rest)))):
+            frame = frame.slice(1)
+    if frame.num_columns > 1 and table.ids is None and not file.layout.has_header:
+        numbers = frame[0].to_pylist()
+        return frame if all(map(str.isdecimal, numbers)) else frame.select([1])
+    return frame

@@ -1,0 +1,95 @@
+"""Which reader takes which file. Each is imported only when it is needed."""
+
+import re
+from pathlib import Path
+
+from osdsc.errors import InputError
+from osdsc.io import storage
+from osdsc.io.formats.arrays import ArrayReader, members
+from osdsc.io.formats.reader import Reader
+from osdsc.io.spec import DataSpec
+from osdsc.io.storage import File
+from osdsc.runtime.wording import listed
+
+_SUFFIXES = {
+    "csv": ".csv .tsv .tab",
+    "parquet": ".parquet .pq .parq",
+    "npy": ".npy",
+    "npz": ".npz",
+    "libsvm": ".libsvm .svm .svmlight",
+    "arff": ".arff",
+    "jsonl": ".jsonl .ndjson .json",
+    "mtx": ".mtx",
+    "edges": ".edges .edgelist",
+}
+FORMATS = {suffix: form for form, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_UNSUPPORTED = (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".h5", ".hdf5", ".mat", ".pt", ".feather", ".orc")
+_LIBSVM_LINE = re.compile(r"[-+.\deE]+(\s+qid:\d+)?(\s+[1-9]\d*:[-+.\deE]+|\s+0:[-+.\deE]+)+\s*(#.*)?")
+
+
+def _suffix(uri: str) -> str:
+    return Path(re.sub(r"\.(gz|bz2|xz)$", "", uri.lower())).suffix
+
+
+def data_files(files: list[File], spec: DataSpec) -> list[File]:
+    """The files to read. A README is no data; any other mixture is the user's to settle."""
+    if len(files) > 1:
+        files = [file for file in files if not Path(file.uri).name.upper().startswith(("README", "LICENSE"))] or files
+    suffixes = sorted({_suffix(file.uri) for file in files})
+    if not spec.format and len({FORMATS.get(suffix) for suffix in suffixes}) > 1:
+        kinds = listed(suffix or "no suffix" for suffix in suffixes)
+        raise InputError(f"{spec.path} holds several kinds of file ({kinds}): choose with a glob, like *{suffixes[-1]}")
+    return files
+
+
+def find_format(uri: str, spec: DataSpec) -> str:
+    """By the setting, else the name, else the first bytes."""
+    form = spec.format or FORMATS.get(_suffix(uri))
+    if form == "npz" and {"data", "format", "shape"} <= set(members(uri)):
+        return "sparse"
+    if form:
+        return form
+    if _suffix(uri) in _UNSUPPORTED:
+        raise InputError(f"cannot read {uri}: save it as CSV, Parquet or .npy")
+    with storage.open_file(uri) as stream:
+        if form := {b"PAR1": "parquet", b"\x93NUM": "npy"}.get(stream.read(4)):
+            return form
+    from osdsc.io.formats.lines import read_head
+
+    lines = [line.strip() for line in read_head(uri, spec.encoding).text]
+    if lines and lines[0].startswith("%%MatrixMarket"):
+        return "mtx"
+    first = next((line for line in lines if line and line[0] not in "#%"), "")
+    if first.lower().startswith("@relation"):
+        return "arff"
+    return "jsonl" if first.startswith("{") else "libsvm" if _LIBSVM_LINE.fullmatch(first) else "csv"
+
+
+def open_reader(files: list[File], spec: DataSpec) -> Reader:
+    first = files[0]
+    form = find_format(first.uri, spec)
+    if spec.graph:
+        from osdsc.io.formats.graphs import open_graph
+
+        return open_graph(files, form, spec)
+    if form == "edges":
+        raise InputError(f"{first.uri} is an edge list: give --graph")
+    if form in ("npy", "npz"):
+        return ArrayReader(first, spec, is_archive=form == "npz")
+    if form == "csv":
+        from osdsc.io.formats.delimited import DelimitedReader
+
+        return DelimitedReader(first.uri, spec)
+    if form == "parquet":
+        from osdsc.io.formats.parquet import ParquetReader
+
+        return ParquetReader(files, spec)
+    if form == "jsonl":
+        from osdsc.io.formats.jsonl import JsonLinesReader
+
+        return JsonLinesReader(first.uri, spec)
+    from osdsc.io.formats import in_memory
+
+    if form == "libsvm":
+        return in_memory.open_libsvm(files, spec)
+    return in_memory.open_arff(files, spec) if form == "arff" else in_memory.open_matrices(files, form, spec)

@@ -1,0 +1,240 @@
+"""Where the table is in a delimited text file, and what its columns are called."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from osdsc.errors import InputError
+from osdsc.io import names
+from osdsc.io.formats.lines import LONGEST_LINE, read_head
+from osdsc.io.formats.values import describe, is_missing, is_number
+from osdsc.io.spec import DataSpec
+from osdsc.runtime.wording import listed
+
+SPACE = " "
+"""As a delimiter: any run of spaces and tabs."""
+COMMENTS = ("#", "%", "//")
+MOST_TITLE_LINES = 200
+SAMPLE_CELLS = 10_000
+
+
+class Row(NamedTuple):
+    line: int
+    end_line: int
+    cells: list[str]
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith(COMMENTS)
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    is_padded: bool
+    """Spaces follow each delimiter."""
+    titles: list[str]
+    """One for each field; empty where the file gives none."""
+    has_header: bool
+    skip_lines: int
+    skip_bytes: int
+    can_split: bool
+
+
+def split_rows(lines: Iterable[str], delimiter: str, is_padded: bool, first_line: int = 0) -> Iterator[Row]:
+    """The fields of every line that is not blank."""
+    csv.field_size_limit(LONGEST_LINE)
+    if delimiter == SPACE:
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_padded), 0
+    for cells in reader:
+        if len(cells) > 1 or cells == [""] or "".join(cells).strip():
+            yield Row(first_line + line, first_line + reader.line_num, cells)
+        line = reader.line_num
+
+
+def find_layout(
+    uri: str, spec: DataSpec, known: Collection[str] = (), numbered_header: bool = True
+) -> tuple[Layout, list[list[str]]]:
+    """The layout, and a sample of each column. A row with one of the `known` names is a header."""
+    head = read_head(uri, spec.encoding, spec.skip_rows or 0)
+    skip, lines = spec.skip_rows or 0, head.text
+    delimiter = {"tab": "\t", "\\t": "\t", "space": SPACE}.get(spec.delimiter or "", spec.delimiter)
+    delimiter = delimiter or _find_delimiter(lines[skip:])
+    last_lines = "".join(lines[len(lines) // 2 :][-20:])
+    is_padded = delimiter == SPACE or last_lines.count(f"{delimiter} ") > last_lines.count(delimiter) / 2
+    rows = [row for row in split_rows(lines[skip:], delimiter, is_padded, skip) if "".join(row.cells).strip()]
+    if not rows:
+        raise InputError(f"{uri} has no rows")
+    body = _lower_half([row for row in rows if not row.is_comment] or rows)
+    width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    top = _Top(uri, [row.cells for row in body if len(row.cells) == width], known, numbered_header)
+    if spec.header is False or (spec.header and spec.skip_rows is not None):
+        header = rows[0] if spec.header else None
+    else:
+        header = top.find_header(rows[:MOST_TITLE_LINES], spec.header)
+    if header:
+        skip, titles = header.end_line, top.titles(header)
+    else:
+        titles = [""] * width
+        if spec.skip_rows is None:
+            skip = top.count_title_lines(rows, strict=delimiter != SPACE and spec.header is None)
+    rows = [row for row in rows if row.line >= skip]
+    if header is None and len(rows) == 1 and head.is_whole and not any(map(is_number, rows[0].cells)) and not known:
+        raise InputError(f"{uri} has no rows below its header")
+    sample = [row.cells for row in rows if len(row.cells) == len(titles)][: max(30, SAMPLE_CELLS // len(titles))]
+    can_split = lines[0].endswith("\n") and all(row.end_line - row.line == 1 for row in rows)
+    layout = Layout(delimiter, is_padded, titles, header is not None, skip, sum(map(len, head.lines[:skip])), can_split)
+    if rows and not sample:
+        raise InputError(
+            f"{uri}, line {rows[0].line + 1}: {len(rows[0].cells)} fields under {len(titles)} column names; "
+            "check --delimiter, and --skip-rows if the first line is a title"
+        )
+    return layout, [[cells[place] for cells in sample] for place in range(len(titles))]
+
+
+def _lower_half(items: list) -> list:
+    """Clear of any title, and few enough to look at closely."""
+    return items[len(items) // 2 :][-30:]
+
+
+def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
+    """No pair of whole numbers is written 3,05 or -0,5."""
+    pairs = [line for line in lines if "," in line]
+    are_numbers = all(re.fullmatch(r"-?(0|[1-9]\d*),\d+", line) for line in pairs)
+    return are_numbers and any(re.search(r"^-0,|,0\d", line) for line in pairs)
+
+
+def _find_delimiter(lines: list[str]) -> str:
+    """Of the delimiters that the sniffer finds regular, the one that yields numbers: 1,5;2,5 is regular both ways."""
+    lines = re.sub(r'"[^"]*"(?![^\s,;|"])', "0", "".join(lines)).splitlines()
+    lines = [line for line in lines if line.strip(" \t,;|")]
+    lines = [line for line in lines if not line.startswith(COMMENTS)] or lines
+    if _is_one_column_of_decimal_commas(lines):
+        return SPACE
+    lines = _lower_half(lines)
+    regular = []
+    for delimiter in "\t;|,":
+        with suppress(csv.Error):
+            regular.append(csv.Sniffer().sniff("\n".join(lines), delimiter).delimiter)
+
+    def cells(delimiter: str) -> list[str]:
+        return [cell for line in lines for cell in line.split(delimiter.strip(" ") or None)[:50]]
+
+    def share_of_numbers(delimiter: str) -> float:
+        return sum(is_number(cell) or is_missing(cell) for cell in cells(delimiter)) / max(1, len(cells(delimiter)))
+
+    # One short row among a few is enough to make the true delimiter irregular.
+    candidates = regular or [delimiter for delimiter in "\t;|," if all(delimiter in line for line in lines)]
+    is_spaced = all(len(line.split()) > 1 for line in lines)
+    for other in [*candidates, *[SPACE] * is_spaced]:
+        if other != "," and "," in candidates and all(is_number(cell) for cell in cells(other) if "," in cell):
+            candidates = [delimiter for delimiter in candidates if delimiter != ","] or [other]  # It is decimal.
+    # Spaces also occur in text, so they win only when nothing else is left, or all between them is numbers.
+    return max(candidates + [SPACE] * (not candidates or share_of_numbers(SPACE) == 1), key=share_of_numbers)
+
+
+class _Top:
+    """Tells titles, header and data apart, by comparing the first rows with rows further down."""
+
+    def __init__(self, uri: str, body: list[list[str]], known: Collection[str], numbered_header: bool) -> None:
+        self._uri, self._body, self._width, self._numbered_header = uri, body, len(body[0]), numbered_header
+        self._known = {names.folded(name) for name in known if not is_number(name)}
+        columns = list(zip(*body, strict=True))
+        self._numeric = [place for place, cells in enumerate(columns) if describe("", cells).kind != "other"]
+        self._ends_blank = not "".join(columns[-1]).strip()
+        are_row_numbers = all(map(str.isdecimal, columns[0])) and len(set(columns[0])) == len(body)
+        self._may_have_row_names = 0 not in self._numeric or are_row_numbers
+
+    def titles(self, header: Row) -> list[str]:
+        titles = [cell.strip() for cell in header.cells]
+        if titles[0] == "#" and len(titles) > self._width:
+            del titles[0]
+        titles[0] = titles[0].removeprefix("# ")  # As numpy.savetxt writes it.
+        while len(titles) > self._width and not titles[-1]:
+            titles.pop()
+        if len(titles) == self._width - 1 and (self._ends_blank or self._may_have_row_names):
+            titles.insert(len(titles) if self._ends_blank else 0, "")  # R gives its row names no title.
+        return titles
+
+    def _tally(self, cells: list[str]) -> tuple[list[str], list[str]]:
+        """The numbers and the words that a row has in the numeric columns."""
+        present = [cells[place].strip() for place in self._numeric if place < len(cells)]
+        present = [cell for cell in present if not is_missing(cell)]
+        words = [cell for cell in present if describe("", [cell]).kind == "other"]
+        strays = set(words)
+        return [cell for cell in present if cell not in strays], words
+
+    def _is_data(self, row: Row) -> bool:
+        numbers, words = self._tally(row.cells)
+        fits = len(row.cells) == self._width or (self._ends_blank and len(row.cells) == self._width - 1)
+        return fits and not words and len(numbers) > len(self._numeric) / 2
+
+    def _known_names(self, row: Row) -> int:
+        return len(self._known & set(map(names.folded, self.titles(row))))
+
+    def _is_header(self, row: Row, is_sure: bool) -> bool:
+        titles = self.titles(row)
+        numbers, words = self._tally(titles)
+        if len(titles) != self._width and row.is_comment:
+            return False
+        if self._known_names(row) and (len(titles) == self._width or self._known_names(row) > 1):
+            return True
+        if len(titles) != self._width or (self._width > 1 and sum(map(bool, titles)) == 1 and titles[0]):
+            return False
+        if words and all(map(str.isdecimal, numbers)) and len(words) >= len(numbers):
+            return True
+        return self._numbered_header and self._counts_columns(row, numbers, is_sure or bool(words) or not titles[0])
+
+    def _counts_columns(self, row: Row, numbers: list[str], is_sure: bool) -> bool:
+        """pandas calls columns 0, 1, 2; people call them by year, or by wavelength."""
+        if not numbers or not all(map(str.isdecimal, numbers)):
+            return False
+        counted, first = list(map(int, numbers)), int(numbers[0])
+        below = [cells[place].strip() for cells in self._body for place in self._numeric]
+        is_usual = not first or (1800 < first < 2100 and len(numbers) > 1)
+        if is_usual and counted == list(range(first, first + len(numbers))):
+            if is_sure or len(numbers) > 3 or (len(numbers) > 1 and not all(map(str.isdecimal, below))):
+                return True
+        elif len(numbers) < 3 or counted != sorted(set(counted)) or sum(map(str.isdecimal, below)) > len(below) / 4:
+            return False
+        elif is_sure:
+            return True
+        if len(numbers) > 1 and all(self._tally(cells)[0] != numbers for cells in self._body):
+            raise InputError(
+                f"{self._uri}, line {row.line + 1}: {listed(numbers)} could be column names or data; "
+                "give --header or --no-header"
+            )
+        return False
+
+    def find_header(self, rows: list[Row], is_sure: bool | None) -> Row | None:
+        """Of the rows of names above the data: the one with known names, else the fullest, else after a gap."""
+        best, best_rank, gaps = None, (-1, 0, 0), 0
+        for place, row in enumerate(rows):
+            gaps += place > 0 and row.line > rows[place - 1].end_line
+            is_data = self._is_data(row)
+            if (best is None or not is_data) and self._is_header(row, bool(is_sure)):
+                rank = (self._known_names(row), len(set(self.titles(row)) - {""}), gaps)
+                best, best_rank = (row, rank) if rank > best_rank else (best, best_rank)
+                if not self._numeric:
+                    break
+            if is_data or (not self._numeric and not row.is_comment and len(row.cells) == self._width):
+                break
+        if best is None and is_sure:
+            return next((row for row in rows if len(self.titles(row)) == self._width), rows[0])
+        return best
+
+    def count_title_lines(self, rows: list[Row], strict: bool) -> int:
+        """Above a table with no header. A line that may be a faulty row is left for the parser to report."""
+        skip = 0
+        for row in rows:
+            numbers, words = self._tally(row.cells)
+            filled = sum(bool(cell.strip()) for cell in row.cells)
+            is_title = (len(row.cells) != self._width and len(numbers) <= len(words)) or (filled == 1 and bool(words))
+            is_comment = row.is_comment and (len(row.cells) != self._width or len(numbers) <= len(words))  # #DIV/0!
+            if self._is_data(row) or not (is_comment or (is_title and (filled == 1 or not strict))):
+                return skip and row.line
+            skip = row.end_line
+        return skip

@@ -1,0 +1,177 @@
+"""Labels on disk: .npy, .csv, .parquet, or a folder of Parquet parts. Each appears whole or not at all."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path, PurePath
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from osdsc.errors import InputError
+from osdsc.io import storage
+from osdsc.io.class_files import CLUSTER, ROW, ClassFile
+from osdsc.io.table import UNKNOWN, Table
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from osdsc.io.source import Source
+
+PART = re.compile(r"\.?labels-\d{12}\.parquet(\..*\.tmp)?")
+COMPLETE = "_SUCCESS"
+SUFFIXES = (".npy", ".csv", ".parquet")
+
+
+def is_folder(uri: str) -> bool:
+    """An address that ends in a slash takes Parquet parts."""
+    return uri.endswith("/")
+
+
+def check_output(uri: str, source: Source) -> None:
+    """Refuse, before any work, an output that would replace or join an input, or that cannot be written."""
+    remote = storage.is_remote(uri)
+    target = uri if remote else str(Path(uri).resolve())
+    for file in source.inputs:
+        if target == file.uri or (
+            not remote and not storage.is_remote(file.uri) and Path(uri).exists() and Path(uri).samefile(file.uri)
+        ):
+            raise InputError(f"{uri} is an input: write to another file")
+    if folder := source.spec.path:
+        folder = folder if storage.is_remote(folder) else str(Path(folder).resolve())
+        if target.startswith(storage.join(folder, "")) or PurePath(target).match(folder):
+            raise InputError(f"{uri} is inside the input folder or glob, where the next run would read it as data")
+    if remote:
+        return
+    if "://" in uri:
+        raise InputError(f"cannot write {uri}: give a local path or an s3:// address")
+    if not is_folder(uri) and Path(uri).exists() and not Path(uri).is_file():
+        raise InputError(f"cannot write {uri}: it is not a file")
+    parent = next(parent for parent in Path(target).parents if parent.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"cannot write {uri}: {parent} is not a folder that you can write to")
+
+
+def check_labels_output(uri: str, source: Source) -> None:
+    check_output(uri, source)
+    if is_folder(uri):
+        _check_folder(uri)
+    elif _suffix(uri) == ".npy" and source.spec.keep_columns:
+        raise InputError("--keep-columns needs labels in a .csv or .parquet file")
+
+
+def _suffix(uri: str) -> str:
+    if (suffix := Path(uri).suffix.lower()) not in SUFFIXES:
+        raise InputError(f"{uri}: labels go to a .npy, .csv or .parquet file, or to a folder ending in /")
+    return suffix
+
+
+def write_labels(uri: str, labels: np.ndarray, table: Table) -> None:
+    """`labels` has one entry for every row of the table."""
+    if is_folder(uri):
+        start_parts(uri)
+        write_part(uri, labels, table)
+        finish_parts(uri)
+    elif _suffix(uri) == ".npy":
+        with storage.replacing(uri) as stream:
+            np.save(stream, labels)
+    else:
+        write_frames(uri, [label_frame(labels, table)])
+
+
+def label_frame(labels: np.ndarray, table: Table) -> pa.Table:
+    """The id or row number, the cluster, and then any kept columns."""
+    import pyarrow as pa
+
+    def wrap(numbers: np.ndarray) -> pa.Array:
+        """`pa.array` would import pandas, which takes longer than a small run."""
+        return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)])
+
+    key, values = (ROW, wrap(table.row_numbers)) if table.ids is None else (table.id_name, table.ids)
+    titles, columns = [key if key != CLUSTER else f"input_{key}", CLUSTER], [values, wrap(labels.astype(np.int32))]
+    if table.kept is not None:
+        for title, column in zip(table.kept.column_names, table.kept.columns, strict=True):
+            while title in titles:
+                title = f"input_{title}"
+            titles.append(title)
+            columns.append(column)
+    return pa.Table.from_arrays(columns, titles)
+
+
+def write_frames(uri: str, frames: Iterable[pa.Table]) -> None:
+    """Stream label frames, in row order, into one file. There must be at least one."""
+    suffix, frames = _suffix(uri), iter(frames)
+    first = next(frames)
+    frames = chain([first], frames)
+    with storage.replacing(uri) as stream:
+        if suffix == ".npy":
+            np.save(stream, np.concatenate([frame[CLUSTER].to_numpy() for frame in frames]))
+        elif suffix == ".csv":
+            header = io.StringIO()
+            csv.writer(header, lineterminator="\n").writerow(first.column_names)
+            stream.write(header.getvalue().encode())
+            for frame in frames:
+                _write_csv_rows(stream, frame)
+        else:
+            from pyarrow.parquet import ParquetWriter
+
+            with ParquetWriter(stream, first.schema) as writer:
+                for frame in frames:
+                    writer.write_table(frame.cast(first.schema))
+
+
+def _write_csv_rows(stream: IO[bytes], frame: pa.Table) -> None:
+    import pyarrow as pa
+    from pyarrow.csv import WriteOptions, write_csv
+
+    for field in frame.schema:
+        if pa.types.is_nested(field.type):
+            raise InputError(f"CSV cannot hold the column {field.name!r}, of {field.type}: write to a .parquet file")
+    for batch in frame.to_batches(1 << 16):
+        text = pa.BufferOutputStream()
+        try:
+            write_csv(batch, text, WriteOptions(include_header=False, quoting_style="none"))
+        except pa.ArrowInvalid:  # Arrow quotes every string or none, and one here needs it.
+            text = pa.BufferOutputStream()
+            write_csv(batch, text, WriteOptions(include_header=False))
+        stream.write(text.getvalue())
+
+
+def _check_folder(folder: str) -> list[storage.File]:
+    files = storage.walk(folder)
+    if any(not PART.fullmatch(Path(file.uri).name) for file in files):
+        raise InputError(f"{folder} already holds results or other files: write to a new folder")
+    return files
+
+
+def start_parts(folder: str) -> None:
+    """Refuse a folder that is in use; clear one that holds only the parts of a run that never finished."""
+    for file in _check_folder(folder):
+        storage.delete(file.uri)
+
+
+def write_part(folder: str, labels: np.ndarray, table: Table) -> None:
+    """Named by its first row, so a repeated task replaces its own part, and the names sort in row order."""
+    write_frames(storage.join(folder, f"labels-{table.first_row:012}.parquet"), [label_frame(labels, table)])
+
+
+def finish_parts(folder: str) -> None:
+    storage.write_bytes(storage.join(folder, COMPLETE), b"")
+
+
+def read_labels(uri: str, table: Table, n_rows: int | None = None) -> np.ndarray:
+    """The label of each row of the table, joined by id when both have one. For a piece, give the source's `n_rows`."""
+    labels = ClassFile(uri, n_rows or len(table)).classes_for(table)
+    if labels.dtype.kind != "U":
+        return labels.astype(np.int64)
+    found, codes = np.unique(labels, return_inverse=True)
+    if UNKNOWN in found:
+        raise InputError(f"{uri} has no label for {table.row_names(np.flatnonzero(labels == UNKNOWN)[:1])[0]}")
+    if words := [str(label) for label in found if not label.removeprefix("-").isdecimal()]:
+        raise InputError(f"{uri}: labels are whole numbers, and {words[0]!r} is not")
+    return found.astype(np.int64)[codes]

@@ -1,0 +1,246 @@
+"""An input, opened: read whole in this process, or in pieces by Spark tasks, with the same rows either way."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from osdsc.errors import InputError
+from osdsc.io import names, storage
+from osdsc.io.class_files import ClassFile
+from osdsc.io.formats.detect import data_files, open_reader
+from osdsc.io.formats.reader import Reader, Span, reading
+from osdsc.io.spec import DataSpec
+from osdsc.io.storage import File
+from osdsc.io.table import UNKNOWN, Gaps, Table
+from osdsc.runtime.memory import require_memory
+from osdsc.runtime.threads import each
+from osdsc.runtime.wording import counted, listed
+
+Map = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
+"""Applies a picklable function to each item, keeping their order: in threads, or in Spark tasks."""
+
+MOST_UNUSABLE = 0.05
+MEDIAN_CELLS = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Rows `start` to `stop` of a source. It is picklable, and a task can read it alone."""
+
+    reader: Reader
+    span: Span
+    start: int
+    stop: int
+    truth_file: ClassFile | None = None
+    fill: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def read(self) -> Table:
+        """Its notes hold no counts, so that those of many pieces can be said once."""
+        with reading(self.span.uri):
+            table = self.reader.read(self.span).slice(0, len(self))
+        if len(table) != len(self):
+            raise InputError(f"{self.span.uri} changed while it was being read")
+        table = replace(table, first_row=self.start, feature_names=self.reader.feature_names)
+        table, notes = _with_truth(table, self.truth_file), []
+        if _is_masked(table.truth):
+            notes.append("The scores leave out rows of unknown class.")
+        if self.fill is not None and not table.usable.all():
+            notes.append("Filled missing values with the column's median.")
+        return _filled(replace(table, notes=(*table.notes, *notes)), self.fill)
+
+
+class Source:
+    """Opening one reads only the head of the input, and checks the options against it."""
+
+    def __init__(self, spec: DataSpec, reader: Reader, files: list[File], fill: np.ndarray | None) -> None:
+        self.spec, self._reader, self._files, self._fill = spec, reader, reader.stands_for(files), fill
+        self.name = spec.path or spec.dataset or "the generated data"
+        self.n_features, self.feature_names = reader.n_features, reader.feature_names
+        self.is_sparse, self.row_bytes, self.notes = reader.is_sparse, reader.row_bytes, reader.notes
+        self.files = files if spec.path else []
+        self.truth_file = None if reader.has_truth_column else spec.truth
+        self._truth_files = storage.find(self.truth_file) if self.truth_file else []
+        if not self.n_features:
+            raise InputError(f"{self.name} has no numeric column to cluster. {' '.join(self.notes)}".strip())
+
+    @property
+    def inputs(self) -> list[File]:
+        """Every file that is read, which no output may replace."""
+        return self.files + self._truth_files
+
+    @cached_property
+    def estimated_rows(self) -> int:
+        """Quick, from a sample of the files. Text gives an estimate; `pieces` counts."""
+        sample = self._files[:: max(1, len(self._files) // 8)]
+        with reading(self.name):
+            rows = sum(map(self._reader.estimate_rows, sample))
+        rows = round(rows * sum(file.size for file in self._files) / sum(file.size for file in sample))
+        return min(rows, self.spec.rows or rows)
+
+    def fingerprint(self) -> str:
+        """Changes when an input file does; the settings in `spec` are not part of it."""
+        versions = [(file.uri.rpartition("/")[2], file.size, file.modified) for file in self.inputs]
+        return hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
+
+    def read(self) -> Table:
+        """Every row, with notes on which columns were used and which rows cannot be."""
+        require_memory(self.estimated_rows, self.n_features, self.row_bytes)
+        with reading(self.name):
+            table = self._reader.read_all(self._files, self.spec.rows)
+        table = table.slice(0, self.spec.rows or len(table))
+        table = replace(table, feature_names=self.feature_names, notes=self.notes + table.notes)
+        table = _with_truth(table, self._class_file(len(table)))
+        gaps = table.gaps()
+        if self.spec.impute == "median" and gaps.unusable_rows:
+            table = _filled(table, self._medians(lambda stride: [_every(stride, table)], len(table)))
+            note = f"Filled missing values in {counted(gaps.unusable_rows, 'row')} with the column's median"
+            notes = [f"{note}: {self._blame(gaps)}.", *self.review(table.gaps())]
+        else:
+            notes = self.review(gaps)
+        if table.truth is not None and _is_masked(table.truth):
+            unknown = np.flatnonzero(np.ma.getmaskarray(table.truth))
+            rows, first = counted(unknown.size, "row"), table.row_names(unknown[:1])[0]
+            notes.append(f"The scores leave out {rows} of unknown class, starting with {first}.")
+        return table.noting(notes)
+
+    def pieces(self, piece_bytes: int = 1 << 26, run: Map = each) -> list[Piece]:
+        """Consecutive pieces, none empty, that cover the rows. `run` does the passes that text and imputing need.
+
+        The caller adds up the `gaps()` of their tables and passes the sum to `review`.
+        """
+        with reading(self.name):
+            by_file = each(lambda file: self._reader.spans(file, piece_bytes), self._files)
+        spans = [span for file_spans in by_file for span in file_spans]
+        counts = [span.rows for span in spans if span.rows is not None]
+        if len(counts) < len(spans):
+            spans, counts = _counted(self._reader, spans, run)
+        n_rows = min(sum(counts), self.spec.rows or sum(counts))
+        truth_file = self._class_file(n_rows)
+        pieces = [
+            Piece(self._reader, span, start, min(start + count, n_rows))
+            for span, start, count in zip(spans, accumulate(counts, initial=0), counts, strict=False)
+            if count and start < n_rows
+        ]
+        fill = None
+        if self.spec.impute == "median":
+            fill = self._medians(lambda stride: run(partial(_sample_piece, stride), pieces), n_rows)
+        return [replace(piece, truth_file=truth_file, fill=fill) for piece in pieces]
+
+    def review(self, gaps: Gaps) -> list[str]:
+        """Notes on the rows that cannot be clustered. Too many of them is an error."""
+        if not gaps.unusable_rows:
+            return []
+        if gaps.unusable_rows > MOST_UNUSABLE * gaps.rows:
+            raise InputError(
+                f"{gaps.unusable_rows:,} of {gaps.rows:,} rows ({gaps.unusable_rows / gaps.rows:.1%}) have a missing "
+                f"or infinite value: {self._blame(gaps)}. Fill them with --impute median, or --exclude those columns"
+            )
+        rows = counted(gaps.unusable_rows, "row")
+        return [f"Label -1 for {rows} with a missing or infinite value: {self._blame(gaps)}."]
+
+    def _blame(self, gaps: Gaps) -> str:
+        columns = self.feature_names or names.numbered(self.n_features)
+        worst = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
+        return listed((f"{columns[column]} ({gaps.by_column[column]:,})" for column in worst), most=6)
+
+    def _class_file(self, n_rows: int) -> ClassFile | None:
+        if not n_rows:
+            raise InputError(f"{self.name} has no rows")
+        return ClassFile(self.truth_file, n_rows, n_rows == self.spec.rows) if self.truth_file else None
+
+    def _medians(self, sample: Callable[[int], list[np.ndarray]], n_rows: int) -> np.ndarray:
+        """From evenly spaced rows, so that pieces and a whole read agree."""
+        if self._fill is not None:
+            return self._fill
+        if self.is_sparse:
+            return np.zeros(self.n_features)
+        cells = np.concatenate(sample(1 + n_rows * self.n_features // MEDIAN_CELLS), dtype=float)
+        return np.ma.median(np.ma.masked_invalid(cells), axis=0).filled(0)
+
+
+def open_source(spec: DataSpec, fill: np.ndarray | None = None) -> Source:
+    """`fill` replaces the input's own medians in imputing: a model gives those of the rows that it was fitted to."""
+    reader: Reader
+    if spec.path:
+        files = [file for file in storage.find(spec.path) if file.size]
+        if not files:
+            raise InputError(f"{spec.path} is empty")
+        files = data_files(files, spec)
+        with reading(files[0].uri):
+            reader = open_reader(files, spec)
+    elif spec.generate:
+        from osdsc.io.formats.generators import GeneratedReader
+
+        names.refuse_options(spec, "generated data")
+        reader, files = GeneratedReader(spec.generate), [File("generated", 1, 0)]
+    else:
+        from osdsc.io.formats.datasets import open_dataset
+
+        reader, files = open_dataset(spec), [File(str(spec.dataset), 1, 0)]
+    if spec.truth and not reader.has_truth_column and not (storage.exists(spec.truth) or storage.walk(spec.truth)):
+        raise InputError(f"--truth: {spec.truth!r} is neither a column nor a file")
+    return Source(spec, reader, files, fill)
+
+
+def _counted(reader: Reader, spans: list[Span], run: Map) -> tuple[list[Span], list[int]]:
+    """A span that cannot be read may end at a line break inside quotes, so it is tried again joined to the next."""
+    counts = dict(zip(spans, run(partial(_try_count, reader), spans), strict=True))
+    joined = spans[:1]
+    for before, span in pairwise(spans):
+        if counts[before] is None and span.uri == before.uri:
+            joined[-1] = joined[-1]._replace(stop=span.stop)
+        else:
+            joined.append(span)
+    if unread := [span for span in joined if counts.get(span) is None]:
+        counts.update(zip(unread, run(partial(_count, reader), unread), strict=True))
+    return joined, [counts[span] for span in joined]
+
+
+def _try_count(reader: Reader, span: Span) -> int | None:
+    try:
+        return _count(reader, span)
+    except InputError:
+        return None
+
+
+def _count(reader: Reader, span: Span) -> int:
+    with reading(span.uri):
+        return reader.count(span)
+
+
+def _every(stride: int, table: Table) -> np.ndarray:
+    return table.points[-table.first_row % stride :: stride]
+
+
+def _sample_piece(stride: int, piece: Piece) -> np.ndarray:
+    return _every(stride, piece.read())
+
+
+def _filled(table: Table, fill: np.ndarray | None) -> Table:
+    if fill is None or table.usable.all():
+        return table
+    points = table.points.copy()
+    if table.is_sparse:
+        points.data[~np.isfinite(points.data)] = 0
+    else:
+        np.copyto(points, fill, where=~np.isfinite(points))
+    return replace(table, points=points)
+
+
+def _is_masked(truth: Any) -> bool:
+    return hasattr(truth, "mask")  # Importing numpy.ma would slow every start.
+
+
+def _with_truth(table: Table, truth_file: ClassFile | None) -> Table:
+    truth = table.truth if truth_file is None else truth_file.classes_for(table)
+    if truth is not None and truth.dtype.kind == "U" and (unknown := truth == UNKNOWN).any():
+        truth = np.ma.masked_array(truth, unknown)
+    return replace(table, truth=truth)

@@ -1,0 +1,138 @@
+"""Rows in memory: features, and what travels beside them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from osdsc.runtime.threads import in_blocks
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+BLOCK_CELLS = 1 << 19
+UNKNOWN = ""
+"""How readers give a missing class."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Consecutive rows of the input. None is ever dropped: `usable` says which can be clustered."""
+
+    points: Any
+    """(rows, features): a numpy array of any real type, perhaps read-only, or a scipy CSR array. A graph's affinity."""
+    first_row: int = 0
+    ids: pa.ChunkedArray | None = None
+    truth: np.ndarray | None = None
+    """Integers or strings, alike in every piece of one source; masked where the class is missing."""
+    kept: pa.Table | None = None
+    """The columns to write beside the labels."""
+    id_name: str = "id"
+    feature_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return int(self.points.shape[0])
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.points, np.ndarray)
+
+    @property
+    def row_numbers(self) -> np.ndarray:
+        return np.arange(self.first_row, self.first_row + len(self))
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        """For each row, whether all its features are finite."""
+        points, usable = self.points, np.ones(len(self), bool)
+        if self.is_sparse:
+            usable[np.searchsorted(points.indptr, np.flatnonzero(~np.isfinite(points.data)), "right") - 1] = False
+        elif points.dtype.kind == "f":
+
+            def check(start: int, stop: int) -> None:
+                finite = np.isfinite(points[start:stop])
+                if not finite.all():
+                    usable[start:stop] = finite.all(axis=1)
+
+            in_blocks(check, len(self), max(1, BLOCK_CELLS // max(1, points.shape[1])))
+        return usable
+
+    def usable_points(self) -> Any:
+        """The rows to cluster; no copy when that is all of them."""
+        return self.points if self.usable.all() else self.points[self.usable]
+
+    def all_labels(self, usable_labels: np.ndarray) -> np.ndarray:
+        """One label for every row, from those of the usable rows: the others get -1."""
+        labels = np.full(len(self), -1, np.int32)
+        labels[self.usable] = usable_labels
+        return labels
+
+    def gaps(self) -> Gaps:
+        broken = self.points[~self.usable]
+        if self.is_sparse:
+            by_column = np.bincount(broken.indices[~np.isfinite(broken.data)], minlength=broken.shape[1])
+        else:
+            by_column = (~np.isfinite(broken)).sum(axis=0)
+        return Gaps(len(self), broken.shape[0], by_column)
+
+    def row_names(self, rows: np.ndarray) -> list[str]:
+        """What a user calls these rows of the table: their ids, or else their row numbers."""
+        names = (rows + self.first_row).tolist() if self.ids is None else self.ids.take(rows).to_pylist()
+        return [str(name) for name in names]
+
+    def noting(self, notes: list[str]) -> Table:
+        noted = replace(self, notes=(*self.notes, *notes))
+        vars(noted)["usable"] = self.usable  # Spares a second pass over the features.
+        return noted
+
+    def slice(self, start: int, stop: int) -> Table:
+        if start == 0 and stop >= len(self):
+            return self
+        beside = {name: getattr(self, name) for name in ("points", "ids", "truth", "kept")}
+        cut = {name: rows[start:stop] for name, rows in beside.items() if rows is not None}
+        return replace(self, first_row=self.first_row + start, **cut)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """A count of missing and infinite features. Those of pieces add up."""
+
+    rows: int
+    unusable_rows: int
+    by_column: np.ndarray
+
+    def __add__(self, other: Gaps) -> Gaps:
+        return Gaps(self.rows + other.rows, self.unusable_rows + other.unusable_rows, self.by_column + other.by_column)
+
+
+def concatenate(tables: list[Table]) -> Table:
+    """Join consecutive tables. The list is emptied on the way, so that the features are never held twice."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    beside: dict[str, Any] = {"notes": tuple(dict.fromkeys(note for table in tables for note in table.notes))}
+    if first.truth is not None:
+        beside["truth"] = np.concatenate([table.truth for table in tables if table.truth is not None])
+    if first.ids is not None or first.kept is not None:
+        import pyarrow as pa
+
+        if first.ids is not None:
+            chunks = [chunk for table in tables if table.ids is not None for chunk in table.ids.chunks]
+            beside["ids"] = pa.chunked_array(chunks, first.ids.type)
+        if first.kept is not None:
+            beside["kept"] = pa.concat_tables([table.kept for table in tables], promote_options="permissive")
+    if first.is_sparse:
+        from scipy import sparse
+
+        return replace(first, points=sparse.vstack([table.points for table in tables], format="csr"), **beside)
+    stop = sum(map(len, tables))
+    points = np.empty((stop, first.points.shape[1]), np.result_type(*{table.points.dtype for table in tables}))
+    while tables:
+        last = tables.pop().points
+        points[stop - len(last) : stop] = last
+        stop -= len(last)
+    return replace(first, points=points, **beside)

@@ -1,0 +1,74 @@
+"""A Gaussian mixture, for clusters that overlap. There a small graph's valleys are mostly noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.labels import kmeans
+from osdsc.runtime.threads import each
+
+_FITTED_ROWS = 5000
+_ROUNDS = 25
+_SETTLED = 3e-4  # Log-likelihood per row.
+_PRIOR_ROWS = 2.0  # For each dimension, this many imagined rows have the covariance that the clusters share.
+
+
+class Mixture(NamedTuple):
+    """Each component's log density is a linear function of a row's terms: 1, x and the products of x."""
+
+    coefficients: NDArray[np.float64]
+    likelihood: float
+
+
+def mixture_labels(
+    points: NDArray[np.float32], counts: NDArray[np.float64], labels: NDArray[np.int32], rng: np.random.Generator
+) -> NDArray[np.int32]:
+    """Labels of the likeliest mixture grown from these labels or from k-means. Some may be unused."""
+    k, rows = int(labels.max()) + 1, rng.permutation(len(points))[:_FITTED_ROWS]
+    centered = points - np.median(points, axis=0).astype(np.float64)
+    terms = _terms(centered / (np.abs(centered).max() or 1))
+    sample, weights = points[rows], counts[rows] / counts[rows].mean()
+
+    def fit(own_rng: np.random.Generator | None) -> Mixture:
+        start = labels[rows]
+        if own_rng:
+            start = kmeans.nearest_center(sample, kmeans.fit_centers(sample, k, own_rng, weights=weights))
+        return _fit(terms[rows], weights, np.eye(k)[start], points.shape[1])
+
+    best = max(each(fit, [None, *rng.spawn(3)]), key=lambda mixture: mixture.likelihood)
+    return (terms @ best.coefficients).argmax(axis=1).astype(np.int32)
+
+
+def _terms(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    left, right = np.triu_indices(points.shape[1])
+    return np.column_stack([np.ones(len(points)), points, points[:, left] * points[:, right]])
+
+
+def _fit(terms: NDArray[np.float64], weights: NDArray[np.float64], shares: NDArray[np.float64], dims: int) -> Mixture:
+    """Expectation-maximisation, each half of it one matrix product."""
+    left, right = np.triu_indices(dims)
+    mixture = Mixture(np.empty(0), -np.inf)
+    for _ in range(_ROUNDS):
+        sums = (shares * weights[:, None]).T @ terms
+        sizes = sums[:, 0] + 1e-9
+        means, scatters = sums[:, 1 : dims + 1] / sizes[:, None], np.empty((len(sums), dims, dims))
+        scatters[:, left, right] = scatters[:, right, left] = sums[:, dims + 1 :]
+        scatters -= sizes[:, None, None] * means[:, :, None] * means[:, None, :]
+        shared, prior = scatters.sum(axis=0) / sizes.sum(), _PRIOR_ROWS * dims
+        floor = (1e-2 * np.trace(shared) / dims + 1e-12) * np.eye(dims)
+        precisions = np.linalg.inv((scatters + prior * shared) / (sizes + prior)[:, None, None] + floor)
+        linear = np.einsum("kij,kj->ki", precisions, means)
+        constant = np.log(sizes) + (np.linalg.slogdet(precisions)[1] - np.einsum("ki,ki->k", linear, means)) / 2
+        coefficients = np.column_stack(
+            [constant, linear, precisions[:, left, right] * np.where(left == right, -0.5, -1)]
+        ).T
+        logs = terms @ coefficients
+        peaks = logs.max(axis=1, keepdims=True)
+        shares = np.exp(np.maximum(logs - peaks, -30), dtype=np.float32)
+        totals = shares.sum(axis=1, keepdims=True)
+        shares = shares / totals
+        before, mixture = mixture, Mixture(coefficients, float(weights @ (np.log(totals) + peaks)[:, 0]) / len(terms))
+        if mixture.likelihood - before.likelihood < _SETTLED:
+            break
+    return mixture

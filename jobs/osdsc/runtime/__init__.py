@@ -1,0 +1,1 @@
+"""What every stage stands on: kernels, vector lanes, threads, timing and memory."""

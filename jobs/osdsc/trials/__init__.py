@@ -1,0 +1,1 @@
+"""A trial, its result, and the engine that runs it in this process."""

@@ -1,0 +1,184 @@
+"""`osdsc cluster`: long-lived clusters, and the files that set up an account."""
+
+import secrets
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from osdsc.errors import InputError
+from osdsc_cli.commands.options import json_option, set_option
+from osdsc_cli.config.emr import Emr
+from osdsc_cli.config.yaml_tree import Node, entries_of, locate, read_yaml, validate, with_value
+from osdsc_cli.console import print_json, print_table, say, warn
+from osdsc_cli.emr import clusters
+from osdsc_cli.emr.aws.account import Account
+from osdsc_cli.emr.aws.send_once import send_once
+from osdsc_cli.emr.commands import profile_option
+from osdsc_cli.emr.plan.machines import Catalog
+from osdsc_cli.emr.plan.package import ACCOUNT_TEMPLATE, REQUIREMENTS, bootstrap_file
+from osdsc_cli.emr.plan.preflight import Preflight
+from osdsc_cli.emr.plan.requests import OWNER_TAG, RUN_TAG, cluster_request
+from osdsc_cli.emr.run.staging import upload_package
+
+config_option = click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Take the region and profile from a config."
+)
+region_option = click.option("--region", metavar="NAME", help="AWS region. [default: the config's, or the profile's]")
+
+
+def _emr_section(config: Path, overrides: dict[str, Node]) -> Emr:
+    """The rest of the config is not read: a cluster needs no data."""
+    if not (section := entries_of(read_yaml(config), "").get("emr")):
+        raise InputError(f"{config} has no emr: section")
+    for key, node in overrides.items():
+        if not key.startswith("emr."):
+            raise InputError(f"--set {key}: a cluster takes only emr. keys")
+        section = with_value(section, locate(Emr, key.removeprefix("emr."), node.where)[0], node)
+    return validate(Emr, section)
+
+
+def _searched_account(config: Path | None, region: str | None, profile: str | None) -> Account:
+    if config:
+        emr = _emr_section(config, {})
+        region, profile = region or emr.region, profile or emr.profile
+    account = Account(region, profile)
+    say(f"searching {account}")
+    return account
+
+
+@click.group()
+def cluster() -> None:
+    """Start, list and end long-lived EMR clusters, which spare each run the wait for machines.
+
+    \b
+      id=$(osdsc cluster up emr.yaml)
+      osdsc run emr.yaml --cluster $id
+      osdsc cluster down $id --config emr.yaml
+    """
+
+
+@cluster.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@set_option("A key of the emr section, such as emr.workers=8. May be repeated.")
+@click.option("--dry-run", is_flag=True, help="Print the request and the price, and change nothing.")
+@click.option("--detach", is_flag=True, help="Return at once. Runs can be queued while the cluster starts.")
+@json_option
+def up(config: Path, settings: dict[str, Node], dry_run: bool, detach: bool, as_json: bool) -> None:
+    """Start the cluster that CONFIG describes, and print its id. It ends itself after emr.idle_minutes of no work."""
+    emr = _emr_section(config, settings)
+    account = Account(emr.region, emr.profile)
+    say(f"{account}, as {account.caller}")
+    catalog, preflight = Catalog(account), Preflight(account)
+    catalog.nodes(emr)
+    price = catalog.price(emr)
+    request = cluster_request(f"osdsc long-lived {secrets.token_hex(4)}", emr, account.caller)
+    preflight.check_buckets([emr.s3])
+    preflight.check_new_cluster(emr, catalog)
+    preflight.conclude()
+    terms = f"{emr.machines} at {price}; it ends after {emr.idle_minutes} idle minutes"
+    if dry_run:
+        say(terms)
+        print_json({"request": request, "hourly": price.hourly} if as_json else request)
+        return
+
+    upload_package(account, emr.s3)
+    place = f"--region {account.region}" + (f" --profile {emr.profile}" if emr.profile else "")
+    cluster_id = None
+    try:
+        cluster_id = send_once(account, request)
+        if as_json:
+            print_json({"cluster": cluster_id, "region": account.region, "hourly": price.hourly})
+        else:
+            click.echo(cluster_id)
+        say(f"{cluster_id}: {terms}\nTo end it sooner: osdsc cluster down {cluster_id} {place}")
+        if not detach:
+            clusters.wait_until_ready(account, cluster_id, emr)
+    except KeyboardInterrupt:
+        check = f"osdsc cluster down {cluster_id} {place}" if cluster_id else f"osdsc cluster list {place}"
+        warn(f"{cluster_id or 'the cluster may have been started, and then'} carries on until it idles: {check}")
+        raise
+
+
+@cluster.command("list")
+@config_option
+@region_option
+@profile_option
+@json_option
+def list_(config: Path | None, region: str | None, profile: str | None, as_json: bool) -> None:
+    """List the live clusters that osdsc started, for anyone."""
+    account = _searched_account(config, region, profile)
+    rows = [
+        {
+            "cluster": each.id,
+            "state": each.state.lower(),
+            "minutes": round((time.time() - each.created) / 60),
+            "run": each.tags.get(RUN_TAG),
+            "owner": each.tags[OWNER_TAG],
+        }
+        for each in clusters.live_clusters(account)
+    ]
+    if as_json:
+        print_json({"account": account.id, "region": account.region, "clusters": rows})
+    elif rows:
+        print_table([["-" if cell is None else cell for cell in row.values()] for row in rows], header=list(rows[0]))
+    else:
+        say("no cluster that osdsc started is running")
+
+
+@cluster.command()
+@click.argument("cluster_id", metavar="[ID]", required=False)
+@click.option("--all", "all_mine", is_flag=True, help="Every cluster that osdsc started for your own identity.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@config_option
+@region_option
+@profile_option
+@json_option
+def down(
+    cluster_id: str | None,
+    all_mine: bool,
+    yes: bool,
+    config: Path | None,
+    region: str | None,
+    profile: str | None,
+    as_json: bool,
+) -> None:
+    """End a cluster that osdsc started, and any run on it."""
+    if bool(cluster_id) == all_mine:
+        raise click.UsageError("give either a cluster's ID or --all")
+    account = _searched_account(config, region, profile)
+    if cluster_id:
+        chosen = [cluster_id] if clusters.own_cluster(account, cluster_id).alive else []
+    else:
+        live = clusters.live_clusters(account)
+        chosen = [each.id for each in live if each.tags[OWNER_TAG] == account.caller]
+        for each in live:
+            mine = each.id in chosen
+            say(f"{each.id} ({each.name}) is " + (each.state.lower() if mine else f"left to {each.tags[OWNER_TAG]}"))
+        if chosen and not yes:
+            _confirm(f"End {', '.join(chosen)}?")
+    clusters.terminate(account, chosen)
+    if as_json:
+        print_json({"account": account.id, "region": account.region, "terminated": chosen})
+    else:
+        click.echo("\n".join(f"{each} is terminating" for each in chosen) or "nothing to end")
+
+
+def _confirm(question: str) -> None:
+    try:
+        click.confirm(question, abort=True, err=True)
+    except click.Abort:
+        raise InputError("no cluster was ended" + ("" if sys.stdin.isatty() else ": --yes ends them unasked")) from None
+
+
+@cluster.command()
+def template() -> None:
+    """Print a CloudFormation template for the bucket, network and roles that runs need."""
+    click.echo(bootstrap_file(ACCOUNT_TEMPLATE), nl=False)
+
+
+@cluster.command()
+def requirements() -> None:
+    """Print the packages that each node installs, to fill an emr.wheels folder."""
+    click.echo(bootstrap_file(REQUIREMENTS), nl=False)

@@ -1,0 +1,1 @@
+"""The clients, and the calls that need care: polling, and sending exactly once."""

@@ -1,0 +1,1 @@
+"""Requests as data, the checks made before billing, and prices."""

@@ -1,0 +1,167 @@
+"""Everything that can be checked before a machine is billed."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from osdsc.errors import InputError
+from osdsc.io import Source
+from osdsc.spark import sizing
+from osdsc.trials.trial import Trial
+from osdsc_cli.config.emr import Emr
+from osdsc_cli.console import say, warn
+from osdsc_cli.emr.aws.account import Account, split
+from osdsc_cli.emr.aws.errors import Denied, Refused
+from osdsc_cli.emr.plan.machines import Catalog
+from osdsc_cli.emr.plan.package import pins
+from osdsc_cli.emr.plan.requests import MANAGED_POLICY_TAG
+
+SETUP = "`osdsc cluster template` prints a CloudFormation template that creates one"
+
+
+class Projection(NamedTuple):
+    """What the sizing model expects of one trial."""
+
+    seconds: float
+    recommended_workers: int
+
+
+class Preflight:
+    """Gathers every problem, so that one round of fixes is enough. Without an account, AWS is not asked."""
+
+    def __init__(self, account: Account | None) -> None:
+        self._account = account
+        self._asked: set[tuple[object, ...]] = set()
+        self._problems: dict[str, None] = {}
+
+    def conclude(self) -> None:
+        if self._problems:
+            raise InputError("\n".join(self._problems))
+
+    def check_buckets(self, addresses: Iterable[str]) -> None:
+        for address in addresses:
+            self._ask(_bucket, split(address)["Bucket"])
+
+    def check_new_cluster(self, emr: Emr, catalog: Catalog) -> None:
+        self._ask(_service_role, emr.service_role)
+        self._ask(_instance_profile, emr.instance_profile)
+        if emr.subnet:
+            self._ask(_subnet, emr.subnet)
+        if emr.security_configuration:
+            self._ask(_security_configuration, emr.security_configuration)
+        if emr.wheels:
+            is_arm = catalog.machine(emr.instance_type, emr.release).is_arm
+            self._ask(_wheels, emr.wheels, "aarch64" if is_arm else "x86_64")
+
+    def check_trial(self, trial: Trial, source: Source) -> None:
+        """What the job would refuse as soon as it started."""
+        # These import numba, which `osdsc cluster` has no use for.
+        from osdsc.model import Model
+        from osdsc.pipeline import check_cluster_count
+        from osdsc.spark.pipeline import check_settings
+        from osdsc.trials.in_process import open_for_model
+
+        if trial.model:
+            if trial.data.graph or not self._is_new(trial.model, trial.data):
+                return
+            model = Model.load(trial.model)
+            source = open_for_model(trial.data, model)
+            if source.n_features != model.n_features and not source.is_sparse:
+                raise InputError(f"{source.name} has {source.n_features} features, and the model {model.n_features}")
+        elif not _stays_on_driver(trial, source):
+            check_settings(trial.clustering)
+            # The rows of a text file are only estimated, so where k comes close they are counted.
+            k = 1 if trial.clustering.n_clusters == "auto" else trial.clustering.n_clusters
+            if 2 * k * trial.clustering.min_cluster_size > source.estimated_rows:
+                check_cluster_count(trial.clustering, source.pieces()[-1].stop, "rows")
+
+    def check_fit(
+        self, trial: Trial, source: Source, emr: Emr, worker: sizing.Node, primary: sizing.Node
+    ) -> Projection | None:
+        """Whether a trial that clusters fits these machines and its deadline. Only work on Spark is projected."""
+        if trial.task != "fit":
+            return None
+        settings, n_rows, on_driver = trial.clustering, source.estimated_rows, _stays_on_driver(trial, source)
+        n_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
+        workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows))
+        if settings.project != "auto":
+            workload = workload._replace(
+                most_dims=source.n_features if settings.project == "none" else settings.project
+            )
+        heap = emr.driver_memory_gib or int(sizing.cluster_conf(primary, 1)["spark.driver.memory"][:-1]) / 1024
+        if settings.solver == "svd" and (gib := sizing.svd_heap_bytes(n_rows, n_clusters) / 2**30) > heap:
+            self._problems[f"the SVD needs about {gib:,.0f} GiB of heap: raise emr.driver_memory_gib"] = None
+        needs_one_node = on_driver or settings.coarsen == "driver" or trial.output.embedding
+        if needs_one_node and sizing.estimate(workload, primary, 1).coarsens_on_spark:
+            gib = sizing.solve_bytes(n_rows, settings.neighbor_count(n_rows)) / 2**30
+            self._problems[f"the graph needs about {gib:,.0f} GiB on one node: use a larger emr.primary_type"] = None
+        if on_driver:
+            return None
+        estimate, workers = sizing.estimate(workload, worker, emr.workers), sizing.recommend_workers(workload, worker)
+        advice = f"the sizing model recommends emr.workers: {workers}"
+        self._problems |= {f"{problem} ({advice})": None for problem in estimate.problems}
+        # A deadline that the user chose outranks a projection.
+        if estimate.seconds > emr.deadline_minutes * 60 and "deadline_minutes" not in emr.model_fields_set:
+            late = f"a trial would need about {estimate.seconds / 60:,.0f} minutes, which is past its deadline"
+            self._problems[f"{late}: set emr.deadline_minutes, or add workers ({advice})"] = None
+        return Projection(estimate.seconds, workers)
+
+    def _is_new(self, *question: object) -> bool:
+        is_new = question not in self._asked
+        self._asked.add(question)
+        return is_new
+
+    def _ask(self, check: Callable[..., str | None], name: str, *details: str) -> None:
+        if not self._account or not self._is_new(check, name, *details):
+            return
+        subject = f"the {check.__name__.strip('_').replace('_', ' ')} {name}"
+        try:
+            problem = check(self._account, name, *details)
+        except Denied as denial:
+            say(f"skipped the check of {subject}: {denial}")
+        except Refused as refusal:
+            missing = re.search(r"NoSuch|NotFound|404", refusal.code)
+            self._problems[f"{subject} does not exist: {SETUP}" if missing else f"{subject}: {refusal}"] = None
+        else:
+            self._problems |= {problem: None} if problem else {}
+
+
+def _stays_on_driver(trial: Trial, source: Source) -> bool:
+    return trial.data.graph or source.is_sparse
+
+
+def _bucket(account: Account, name: str) -> None:
+    headers = account.call("s3", "HeadBucket", Bucket=name)["ResponseMetadata"]["HTTPHeaders"]
+    if (region := headers.get("x-amz-bucket-region", account.region)) != account.region:
+        warn(f"the bucket {name} is in {region} and the cluster in {account.region}: AWS bills the transfer")
+
+
+def _service_role(account: Account, name: str) -> None:
+    account.call("iam", "GetRole", RoleName=name.rpartition("/")[2])
+
+
+def _instance_profile(account: Account, name: str) -> None:
+    account.call("iam", "GetInstanceProfile", InstanceProfileName=name.rpartition("/")[2])
+
+
+def _security_configuration(account: Account, name: str) -> None:
+    account.call("emr", "DescribeSecurityConfiguration", Name=name)
+
+
+def _subnet(account: Account, subnet_id: str) -> None:
+    subnet = account.call("ec2", "DescribeSubnets", SubnetIds=[subnet_id])["Subnets"][0]
+    if MANAGED_POLICY_TAG not in [tag["Key"] for tag in subnet.get("Tags", [])]:
+        warn(f"{subnet_id} lacks the tag {MANAGED_POLICY_TAG}=true, which EMR's managed service policy requires")
+
+
+def _wheels(account: Account, folder: str, processor: str) -> str | None:
+    def plain(name: str) -> str:
+        return re.sub(r"[-_.]+", "-", name.lower())
+
+    installable = rf"(annoy-.*\.tar\.gz|.*-(none-any|(cp311|abi3)-manylinux.*_{processor})\.whl)"
+    names = (address.removeprefix(f"{folder}/") for address in account.sizes(f"{folder}/"))
+    files = [plain(name) for name in names if re.fullmatch(installable, name)]
+    wanted = {f"{name}=={version}": plain(f"{name}-{version}-") for name, version in pins().items()}
+    missing = [pin for pin, start in wanted.items() if not any(file.startswith(start) for file in files)]
+    problem = f"{folder} lacks {', '.join(missing)} for Python 3.11 on {processor} Linux"
+    return f"{problem}: `osdsc cluster requirements` lists the pins" if missing else None

@@ -1,0 +1,1 @@
+"""One run on EMR: its ledger, and launching, watching and collecting it."""

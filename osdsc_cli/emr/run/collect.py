@@ -1,0 +1,166 @@
+"""From steps that have ended to results in the run folder."""
+
+import time
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from osdsc.io import storage
+from osdsc.io.label_files import COMPLETE, is_folder
+from osdsc.trials.trial import TrialResult
+from osdsc_cli.config.experiment import PlannedTrial
+from osdsc_cli.console import progress, say
+from osdsc_cli.emr.aws.polling import polled
+from osdsc_cli.emr.run import diagnosis
+from osdsc_cli.emr.run.diagnosis import Blame, Cause
+from osdsc_cli.emr.run.ledger import Ledger, attempt_folder
+from osdsc_cli.emr.run.watch import LaunchState, Watcher
+from osdsc_cli.runs.folder import RunFolder
+
+RESULT = "result.json"
+
+
+class Outcome(NamedTuple):
+    result: TrialResult
+    blame: Blame | None = None  # None for a success.
+    awaits_log: bool = False
+
+
+def outcome_of(watcher: Watcher, sighting: LaunchState, planned: PlannedTrial) -> Outcome:
+    """Judge a trial that has ended by the result that its job wrote, and failing that by EMR's states and logs."""
+    step, cluster = sighting.steps.get(planned.id), sighting.cluster
+    result = _written_result(watcher.ledger, sighting, planned)
+    if result and result.status == "ok":
+        outcome = Outcome(result)
+    elif result and not (step and step.state in ("CANCELLED", "INTERRUPTED")):
+        hint = diagnosis.advice(f"{result.error} {result.traceback}")
+        log = cluster and step and f"Full log: {diagnosis.step_log(cluster, step)}"
+        result.error = "\n".join(filter(None, [result.error, hint, log]))
+        outcome = Outcome(result, "job")
+    else:
+        cause = _cause(watcher, sighting, planned)
+        result = TrialResult.of_failure(cause.text, planned.trial)
+        result.bad_input = cause.blame == "settings"
+        ended = (step and step.ended) or (cluster and cluster.ended) or sighting.seen
+        outcome = Outcome(result, cause.blame, cause.awaits_log and time.time() < ended + diagnosis.LOG_WAIT_SECONDS)
+    _add_cluster_figures(result, sighting, planned.id)
+    return outcome
+
+
+def _written_result(ledger: Ledger, sighting: LaunchState, planned: PlannedTrial) -> TrialResult | None:
+    address = f"{attempt_folder(ledger.address, sighting.launch, planned.id)}/{RESULT}"
+    try:
+        return TrialResult.model_validate_json(content) if (content := ledger.account.read(address)) else None
+    except ValidationError:
+        return TrialResult.of_failure(f"{address} is damaged, or from another version of osdsc", planned.trial)
+
+
+def _cause(watcher: Watcher, sighting: LaunchState, planned: PlannedTrial) -> Cause:
+    account, cluster, step = watcher.ledger.account, sighting.cluster, sighting.steps.get(planned.id)
+    if not cluster:
+        return Cause("the trial left no result, and EMR has no record of its cluster", "aws")
+    ran_to_its_end = step is not None and step.state in ("COMPLETED", "FAILED")
+    if not cluster.alive and (cluster.reason_code == "INSTANCE_FAILURE" or not ran_to_its_end):
+        return diagnosis.of_cluster(account, cluster, sighting.launch.emr.start_minutes * 60)
+    if not step:
+        return Cause(f"the trial left no result, and {cluster.id} has no step for it", "aws")
+    if not ran_to_its_end:
+        return Cause(f"step {step.id} was {step.state.lower()}", "user" if step.state == "CANCELLED" else "aws")
+    return diagnosis.of_step(account, cluster, step, (planned.emr or sighting.launch.emr).deadline_minutes * 60)
+
+
+def _add_cluster_figures(result: TrialResult, sighting: LaunchState, trial_id: str) -> None:
+    launch, cluster, step = sighting.launch, sighting.cluster, sighting.steps.get(trial_id)
+    emr = launch.emr
+    result.hardware |= {
+        "emr_release": emr.release,
+        "instance_type": emr.instance_type,
+        "primary_type": emr.primary_type or emr.instance_type,
+        "workers": emr.workers,
+        "market": "spot" if emr.spot else "on-demand",
+    }
+    if not cluster or not step:
+        return
+    result.hardware["emr_cluster"] = cluster.id
+    ready = max(cluster.ready or step.started or cluster.ended or sighting.seen, step.created)
+    result.provisioning_seconds = ready - step.created
+    result.queue_seconds = max(0, step.started - ready) if step.started else None
+    # The trials that a cluster was started for share the price of starting it.
+    start_share = 0 if launch.shared else result.provisioning_seconds / len(launch.trials)
+    result.cost = launch.price.of(step.seconds + start_share)
+
+
+class Collector:
+    """`away` keeps every download inside the run folder: the config's paths belong to another machine."""
+
+    def __init__(self, watcher: Watcher, folder: RunFolder, *, away: bool) -> None:
+        self.watcher, self.folder, self._away = watcher, folder, away
+        self.outcomes: dict[tuple[str, str], Outcome] = {}  # By launch and trial.
+
+    def blames(self) -> dict[str, Blame | None]:
+        """For the last attempt at each trial that was collected here."""
+        keys = {trial_id: (each.launch.token, trial_id) for trial_id, each in self.watcher.latest().items()}
+        return {trial_id: self.outcomes[key].blame for trial_id, key in keys.items() if key in self.outcomes}
+
+    def gather(self) -> bool:
+        """Record each trial that has ended. Returns whether a failure still waits for its log."""
+        self.watcher.look()
+        latest, awaits_log = self.watcher.latest(), False
+        news: dict[str, list[str]] = {}
+        for planned in self.folder.pending():
+            if not (sighting := latest.get(planned.id)) or sighting.is_active(planned.id):
+                continue
+            before = self.outcomes.get(key := (sighting.launch.token, planned.id))
+            if before and not before.awaits_log:
+                continue
+            outcome = outcome_of(self.watcher, sighting, planned)
+            if outcome.blame is None:
+                self._download(
+                    planned, outcome.result, attempt_folder(self.watcher.ledger.address, sighting.launch, planned.id)
+                )
+            self.folder.record(planned, outcome.result)
+            self.outcomes[key] = outcome
+            awaits_log |= outcome.awaits_log
+            if not before:
+                news.setdefault(_headline(outcome.result), []).append(planned.id)
+        for headline, trial_ids in news.items():
+            say(f"trial {', '.join(trial_ids)}: {headline}")
+        return awaits_log
+
+    def follow(self) -> None:
+        """Show the run's state until every trial is recorded and the run's own clusters are ending."""
+        total = len(self.folder.experiment.trials)
+        with progress() as show:
+            for awaits_log in polled(self._gather_and_tidy):
+                busy = [str(each) for each in self.watcher.sightings if each.active or each.billing]
+                if not busy and not awaits_log:
+                    return
+                done = f"{len(self.folder.rows())} of {total} trials done"
+                show(f"{', '.join(dict.fromkeys(busy)) or 'waiting for the log of a failure to reach S3'}; {done}")
+
+    def _gather_and_tidy(self) -> bool:
+        awaits_log = self.gather()
+        self.watcher.end_overdue()
+        return awaits_log
+
+    def _download(self, planned: PlannedTrial, result: TrialResult, attempt: str) -> None:
+        """Fetch the outputs that were put beside the result. Parts that nobody asked for here are large, and stay."""
+        if not result.trial:
+            return
+        account, places = self.watcher.ledger.account, {}
+        for kind, remote in result.trial.output:
+            wanted = getattr(self.folder.outputs(planned), kind)
+            if not remote or not remote.startswith(attempt) or (is_folder(remote) and not wanted):
+                continue
+            if self._away or not wanted:
+                wanted = str(self.folder.trial_folder(planned) / PurePosixPath(remote).name) + "/" * is_folder(remote)
+            files = list(account.sizes(remote)) if is_folder(remote) else [remote]
+            for file in sorted(files, key=lambda file: file.endswith(COMPLETE)):
+                account.download(file, storage.join(wanted, PurePosixPath(file).name) if is_folder(remote) else wanted)
+            places[kind] = wanted
+        result.trial = result.trial.model_copy(update={"output": result.trial.output.model_copy(update=places)})
+
+
+def _headline(result: TrialResult) -> str:
+    return f"failed: {(result.error or '').partition(chr(10))[0]}" if result.status == "failed" else "done"

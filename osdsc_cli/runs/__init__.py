@@ -1,0 +1,1 @@
+"""Running trials from this machine, and the folder that records them."""

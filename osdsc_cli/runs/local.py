@@ -1,0 +1,74 @@
+"""A run that this machine drives trial by trial, with or without Spark."""
+
+from pathlib import Path
+
+from osdsc.errors import InputError
+from osdsc.trials.trial import Step, TrialResult
+from osdsc_cli.config.experiment import Experiment, PlannedTrial
+from osdsc_cli.console import print_json, print_table, progress, say
+from osdsc_cli.runs.folder import RECORD, RunFolder, RunRecord
+from osdsc_cli.runs.summary import finish_run
+from osdsc_cli.runs.targets import Runner, runner_for
+
+
+def run_locally(experiment: Experiment, path: Path, as_json: bool) -> int:
+    """Do the trials that the run's folder lacks, and return the exit code."""
+    runner = runner_for(experiment.target, isolated=len(experiment.trials) > 1)
+    record = RunRecord.of(experiment)
+    is_new = not (path / RECORD).exists()
+    folder = RunFolder.open(path, record)
+    with folder.locked():
+        try:
+            _run_pending(folder, runner)
+        except InputError:
+            if is_new and len(folder.pending()) == len(experiment.trials):
+                folder.discard()
+            raise
+        except KeyboardInterrupt:
+            say(f"Finished trials are kept. To carry on, run the same command with --out {path}")
+            raise
+        return finish_run(folder, as_json)
+
+
+def _run_pending(folder: RunFolder, runner: Runner) -> None:
+    folder.check_outputs()
+    trials, pending = folder.experiment.trials, folder.pending()
+    if len(pending) < len(trials):
+        say(f"{len(trials) - len(pending)} of {len(trials)} trials are already done in {folder.path}")
+    results = []
+    for planned in pending:
+        title = _title(planned, len(trials)) if len(trials) > 1 else ""
+        result = _run_one(folder, planned, runner, title)
+        folder.record(planned, result)
+        results.append(result)
+        if title:
+            say(f"{title}: " + (f"failed: {result.error}" if result.error else f"ok in {result.seconds:.2f} s"))
+    if sum(result.bad_input for result in results) == len(trials):
+        raise InputError(results[0].error)
+
+
+def _run_one(folder: RunFolder, planned: PlannedTrial, runner: Runner, title: str) -> TrialResult:
+    with progress(title) as show:
+
+        def on_step(step: Step) -> None:
+            if step == "save":
+                folder.note_saving(planned)
+            show(step)
+
+        return runner(folder.start(planned), on_step, folder.trial_folder(planned) / "spark.log")
+
+
+def _title(planned: PlannedTrial, n_trials: int) -> str:
+    settings, repeat = planned.swept and planned.label, planned.repeat and f"repeat={planned.repeat}"
+    return " ".join(part for part in (f"trial {int(planned.id)}/{n_trials}", settings, repeat) if part)
+
+
+def print_plan(experiment: Experiment, path: Path, as_json: bool) -> None:
+    """Check the inputs and outputs, and list the trials, without running any."""
+    runner_for(experiment.target)
+    RunFolder.look(path, RunRecord.of(experiment)).check_outputs()
+    if as_json:
+        print_json(experiment.model_dump(mode="json"))
+    else:
+        rows = [(planned.id, planned.label, planned.repeat) for planned in experiment.trials]
+        print_table(rows, header=["trial", "setting", "repeat"])

@@ -6,7 +6,6 @@ A kernel may call helpers from its own module and from `simd`, and no others: th
 import contextlib
 import functools
 import hashlib
-import importlib
 import inspect
 import os
 import sys
@@ -20,8 +19,6 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numba
 import numpy as np
 from numba import types
-from numba.core.caching import FunctionCache, _CacheLocator
-from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Arguments = ParamSpec("Arguments")
@@ -60,49 +57,48 @@ def compile_seconds() -> float:
 
 
 @functools.cache
-def _cache_folder(module: str) -> Path:
+def _source_key(module: str) -> str:
+    """A hash of source text, not of a path, so that a checkout, a wheel and the job's zip share one cache."""
     package = resources.files("osdsc.runtime")
-    shared = [(package / name).read_text() for name in ("kernels.py", "simd.py")]
+    shared = [(package / name).read_text("utf-8") for name in ("kernels.py", "quick_cache.py", "simd.py")]
     sources = [inspect.getsource(sys.modules[module]), *shared, numba.__version__]
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get("OSDSC_KERNEL_CACHE") or home / "osdsc" / "kernels")
-    return root / hashlib.sha256("".join(sources).encode()).hexdigest()[:16]
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:16]
 
 
-class SourceLocator(_CacheLocator):
-    """Keys the cache by source text, not by path, so that a checkout, a wheel and the job's zip share it."""
-
-    def __init__(self, function: Any) -> None:
-        self._folder = _cache_folder(function.__module__)
-        self._py_file = function.__code__.co_filename
-
-    @classmethod
-    def from_function(cls, function: Any, _file: str) -> "SourceLocator":
-        return cls(function)
-
-    def get_cache_path(self) -> str:
-        return str(self._folder)
-
-    def get_source_stamp(self) -> str:
-        return self._folder.name
-
-    def get_disambiguator(self) -> str:
-        return "kernel"
-
-    def ensure_cache_path(self) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
+def _cache_root() -> Path:
+    if chosen := os.environ.get("OSDSC_KERNEL_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "osdsc", "kernels")
 
 
-class _QuickCache(FunctionCache):
-    """Loads machine code without first importing all that numba could compile, which takes 0.4 s."""
+def _dispatcher(function: Callable[..., Any], cache: bool = False) -> Any:
+    return numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, cache=cache)(function)
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):  # A cache that cannot be written costs only time.
-            super().save_overload(signature, result)
+def _with_quick_cache(function: Callable[..., Any]) -> Any:
+    from osdsc.runtime import quick_cache
+
+    dispatcher = _dispatcher(function)
+    quick_cache.attach(dispatcher, _cache_root() / _source_key(function.__module__))
+    return dispatcher
+
+
+def _with_public_cache(function: Callable[..., Any]) -> Any:
+    # Numba names its files after the function, and by itself would not notice a change to `simd`.
+    function.__qualname__ = f"{function.__name__}_{_source_key(function.__module__)}"
+    return _dispatcher(function, cache=True)
+
+
+def _with_emptied_public_cache(function: Callable[..., Any]) -> Any:
+    dispatcher = _with_public_cache(function)
+    dispatcher.recompile()  # With no signature yet, this only writes an empty index over a damaged one.
+    return dispatcher
+
+
+def _compiled_for(signature: tuple[Any, ...], dispatcher: Any) -> Any:
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def _compile(function: Callable[..., Any]) -> Any:
@@ -110,17 +106,16 @@ def _compile(function: Callable[..., Any]) -> Any:
     started = time.perf_counter()
     signature = tuple(
         _SCALARS.get(parameter.annotation) or parameter.annotation.__metadata__[0]
-        for parameter in inspect.signature(function).parameters.values()
+        for parameter in inspect.signature(function, eval_str=True).parameters.values()
     )
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    others = numba.config.CACHE_LOCATOR_CLASSES
-    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{SourceLocator.__name__}"
-    dispatcher._cache = _QuickCache(function)
-    numba.config.CACHE_LOCATOR_CLASSES = others
-    dispatcher.compile(signature)
-    dispatcher.disable_compile()
-    _compile_seconds += time.perf_counter() - started
-    return dispatcher
+    try:
+        for cached in (_with_quick_cache, _with_public_cache, _with_emptied_public_cache):
+            # A cache that fails costs only time. A fault in the kernel itself is raised by the last attempt.
+            with contextlib.suppress(Exception):
+                return _compiled_for(signature, cached(function))
+        return _compiled_for(signature, _dispatcher(function))
+    finally:
+        _compile_seconds += time.perf_counter() - started
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -144,8 +139,6 @@ def helper(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 
 def compile_all() -> int:
-    """Fill the cache with the default method's kernels and those of any module already imported; return how many."""
-    importlib.import_module("osdsc.pipeline")
-    importlib.import_module("osdsc.features.projection")
+    """Compile or load the kernels of every module imported so far; return how many."""
     with _lock:
         return len([load() for load in _loaders])

@@ -1,5 +1,6 @@
 """One pool of stated size. Work is cut into blocks that do not depend on that size, so neither do results."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from contextvars import ContextVar
 from typing import Literal, TypeVar
 
 from threadpoolctl import threadpool_limits
+
+from osdsc.runtime.cgroups import cpu_quotas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,7 +22,8 @@ _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 def thread_count(threads: int | Literal["auto"]) -> int:
     if threads != "auto":
         return threads
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *map(math.ceil, cpu_quotas())])
 
 
 @contextmanager

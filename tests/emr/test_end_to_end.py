@@ -73,7 +73,7 @@ def test_the_thesis_preset_runs_on_the_annoy_that_the_bootstrap_built_though_the
     (row,) = user.json("collect", "out")["trials"]
     assert row["ari"] > 0.95
     # The node's environment has no other Annoy, and no pyspark of its own.
-    packages = user.node.folder / "opt/osdsc/venv/lib/python3.11/site-packages"
+    (packages,) = user.node.folder.glob("opt/osdsc/venv/lib/python3*/site-packages")
     assert list(packages.glob("annoy/annoylib*.so")) and not (packages / "pyspark").exists()
     assert (
         json.loads((user.folder / "out/trials/0001/result.json").read_text())["trial"]["clustering"]["search"]

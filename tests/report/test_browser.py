@@ -6,7 +6,7 @@ from playwright.sync_api import sync_playwright
 from osdsc_cli.report import write_report
 from tests.report import samples
 
-pytestmark = [pytest.mark.browser, pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")]
+pytestmark = pytest.mark.browser
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 

@@ -77,8 +77,8 @@ def test_a_checkout_and_the_job_zip_share_the_quick_cache(run, tmp_path):
 
 @pytest.mark.parametrize("prelude", ["", NO_LOCATOR_CLASS], ids=["quick", "public"])
 def test_a_change_to_the_vector_lanes_compiles_again(run, tmp_path, prelude):
-    assert run(prelude, job_zip(tmp_path)) == "compiled"
-    assert run(prelude, job_zip(tmp_path)) == ("public" if prelude else "quick")
+    path = job_zip(tmp_path)
+    assert [run(prelude, path), run(prelude, path)] == ["compiled", "public" if prelude else "quick"]
     assert run(prelude, job_zip(tmp_path, edited="osdsc/runtime/simd.py")) == "compiled"
 
 

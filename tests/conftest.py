@@ -61,6 +61,13 @@ def only_marked_tests_start_a_jvm(request, refusing_java_home):
         yield
 
 
+@pytest.fixture(autouse=True)
+def array_api_checks_run(request):
+    """Without this variable scikit-learn skips them. Set for every test, it would change how SciPy behaves."""
+    if "check_array_api" in request.node.name:
+        request.getfixturevalue("monkeypatch").setenv("SCIPY_ARRAY_API", "1")
+
+
 def fail_if_skipped_in_ci(report):
     if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"No test may be skipped in CI. {report.longrepr[2]}"

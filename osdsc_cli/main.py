@@ -1,10 +1,6 @@
 """The `osdsc` command. A subcommand's module is imported only when it runs, so that --help is instant."""
 
-import gc
-import os
 import signal
-import sys
-import time
 from importlib import import_module
 from typing import Any
 
@@ -13,25 +9,23 @@ import click
 from osdsc import __version__
 from osdsc.errors import InputError, OsdscError
 from osdsc_cli.console import complain
+from osdsc_cli.exit_codes import BAD_INPUT, FAILED, INTERRUPTED
+from osdsc_cli.process import exit_now, start_lean
 
-LAUNCHED = time.time()
-
-# name: (module that defines a click command of that name, line in --help)
+# The line in --help of each command, which the module of its name in `commands` defines.
 COMMANDS = {
-    "fit": ("osdsc_cli.commands.fit", "Cluster the rows of a file."),
-    "predict": ("osdsc_cli.commands.predict", "Label new rows with a saved model."),
-    "score": ("osdsc_cli.commands.score", "Score any labels against their data."),
-    "init": ("osdsc_cli.commands.init", "Write a starter config."),
-    "run": ("osdsc_cli.commands.run", "Run a config: in this process, on Spark or on EMR."),
-    "report": ("osdsc_cli.commands.report", "Write a run's report again."),
-    "status": ("osdsc_cli.emr.commands", "Show how far a run has got."),
-    "logs": ("osdsc_cli.emr.commands", "Print the logs of a run."),
-    "cancel": ("osdsc_cli.emr.commands", "Stop a run on EMR."),
-    "collect": ("osdsc_cli.emr.commands", "Fetch the results of a run from S3."),
-    "cluster": ("osdsc_cli.commands.cluster", "Start, list and end long-lived EMR clusters."),
+    "fit": "Cluster the rows of a file.",
+    "predict": "Label new rows with a saved model.",
+    "score": "Score any labels against their data.",
+    "init": "Write a starter config.",
+    "run": "Run a config: in this process, on Spark or on EMR.",
+    "report": "Write a run's report again.",
+    "status": "Show how far a run has got.",
+    "logs": "Print the logs of a run.",
+    "cancel": "Stop a run on EMR.",
+    "collect": "Fetch the results of a run from S3.",
+    "cluster": "Start, list and end long-lived EMR clusters.",
 }
-
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class Commands(click.Group):
@@ -41,11 +35,11 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(COMMANDS[name][0]), name) if name in COMMANDS else None
+        return getattr(import_module(f"osdsc_cli.commands.{name}"), name) if name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -71,15 +65,6 @@ def cli() -> None:
     """
 
 
-def start_lean() -> None:
-    """Spare the process what only slows its start. To be called before numpy is imported."""
-    # Imports make a few hundred thousand objects that live for ever, and the default collects after every 700.
-    gc.set_threshold(200_000)
-    # The stages run their own threads, so those that OpenBLAS starts as it loads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every installed package's metadata.
-
-
 def main() -> None:
     start_lean()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
@@ -89,13 +74,3 @@ def main() -> None:
         if done.code:
             raise
         exit_now()
-
-
-def exit_now() -> None:
-    """Skip the interpreter's teardown, which takes longer than clustering a small file. Outputs are closed by now."""
-    import atexit
-
-    atexit._run_exitfuncs()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)

@@ -8,14 +8,13 @@ from pathlib import Path
 import click
 
 from osdsc.errors import InputError
-from osdsc_cli.commands.options import json_option, set_option
+from osdsc_cli.commands.options import json_option, profile_option, set_option
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.config.yaml_tree import Node, entries_of, locate, read_yaml, validate, with_value
 from osdsc_cli.console import print_json, print_table, say, warn
 from osdsc_cli.emr import clusters
 from osdsc_cli.emr.aws.account import Account
 from osdsc_cli.emr.aws.send_once import send_once
-from osdsc_cli.emr.commands import profile_option
 from osdsc_cli.emr.plan.machines import Catalog
 from osdsc_cli.emr.plan.package import ACCOUNT_TEMPLATE, REQUIREMENTS, bootstrap_file
 from osdsc_cli.emr.plan.preflight import Preflight

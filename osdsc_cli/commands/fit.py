@@ -8,8 +8,8 @@ from osdsc.settings import Clustering
 from osdsc.trials.trial import Output, Trial
 from osdsc_cli.commands import options
 from osdsc_cli.config.yaml_tree import Node, validate
+from osdsc_cli.runs.single import run_once
 from osdsc_cli.runs.summary import print_result
-from osdsc_cli.runs.targets import run_once
 
 
 @click.command()
@@ -57,7 +57,7 @@ def fit(
         data=options.data_spec(path, data),
         clustering=validate(Clustering, Node(settings, "")),
         output=Output(labels=labels, model=model, embedding=embedding),
-        portrait=report is not None,
+        overview=report is not None,
     )
     result = run_once(trial, master, report)
     print_result(result, trial.output, report)

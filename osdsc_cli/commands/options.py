@@ -90,3 +90,4 @@ preset_option = click.option(
     "--preset", type=click.Choice(list(PRESETS), case_sensitive=False), help="A paper's method, as published."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+profile_option = click.option("--profile", metavar="NAME", help="AWS profile. [default: the config's, or the usual]")

@@ -4,8 +4,8 @@ import click
 
 from osdsc.trials.trial import Output, Trial
 from osdsc_cli.commands import options
+from osdsc_cli.runs.single import run_once
 from osdsc_cli.runs.summary import print_result
-from osdsc_cli.runs.targets import run_once
 
 
 @click.command()
@@ -22,5 +22,5 @@ def predict(model: str, path: str, labels: str, master: str | None, **data: Any)
     \b
       osdsc predict model.npz new.csv --id customer -o labels.csv
     """
-    trial = Trial(data=options.data_spec(path, data), model=model, output=Output(labels=labels))
+    trial = Trial(task="predict", data=options.data_spec(path, data), model=model, output=Output(labels=labels))
     print_result(run_once(trial, master), trial.output)

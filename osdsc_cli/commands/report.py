@@ -17,7 +17,7 @@ def report(run: str) -> None:
       osdsc report runs/sweep
     """
     if storage.is_remote(run):
-        from osdsc_cli.emr.commands import collect_folder
+        from osdsc_cli.emr.run.collect import collect_folder
 
         folder = collect_folder(run)
     else:

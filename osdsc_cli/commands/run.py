@@ -56,7 +56,7 @@ def run(
         settings = {"clustering.preset": Node(preset, "--preset")} | settings
     experiment = load_experiment(config, settings, master)
     if experiment.target == EMR:
-        from osdsc_cli.emr.commands import run_on_emr
+        from osdsc_cli.emr.run.launch import run_on_emr
 
         context.exit(
             run_on_emr(

@@ -10,8 +10,8 @@ from osdsc.trials.trial import Trial
 from osdsc_cli.commands import options
 from osdsc_cli.config.yaml_tree import Node, validate
 from osdsc_cli.console import print_json, say
+from osdsc_cli.runs.single import run_once
 from osdsc_cli.runs.summary import print_scores
-from osdsc_cli.runs.targets import run_once
 
 
 @click.command()
@@ -32,7 +32,8 @@ def score(labels: str, path: str, settings: dict[str, Node], as_json: bool, mast
       osdsc score labels.csv penguins.csv --truth species --exclude year --json
     """
     clustering = validate(Clustering, Node(settings, ""))
-    result = run_once(Trial(data=options.data_spec(path, data), clustering=clustering, labels=labels), master)
+    trial = Trial(task="score", data=options.data_spec(path, data), clustering=clustering, labels=labels)
+    result = run_once(trial, master)
     for note in result.notes:
         say(note)
     scores = result.scores or Scores()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -14,8 +14,8 @@ from osdsc.io.spec import DataSpec
 from osdsc.settings import Clustering, Section
 from osdsc.trials.trial import Output, Trial, absolute
 from osdsc_cli.config.emr import Emr
+from osdsc_cli.config.master import NO_MASTER
 from osdsc_cli.config.yaml_tree import Node, entries_of, locate, node_at, read_yaml, section_of, validate, with_value
-from osdsc_cli.runs.targets import IN_PROCESS
 from osdsc_cli.wording import choices_text
 
 MAX_TRIALS = 10_000
@@ -78,7 +78,7 @@ class Experiment(Section):
     """Everything that a run will do."""
 
     name: str
-    target: str  # IN_PROCESS, EMR or a Spark master.
+    target: str  # NO_MASTER, EMR or a Spark master.
     trials: list[PlannedTrial]
 
     @property
@@ -101,9 +101,7 @@ def load_experiment(path: Path, overrides: Mapping[str, Node] = {}, master: str 
         variant = _apply(base, combination | {key: node for key, node in overrides.items() if _is_setting(key)})
         config = validate(Config, variant)
         _check_count(len(combinations) * config.repeats, node_at(tree, ["repeats"]))
-        target = master or (EMR if config.emr else IN_PROCESS)
-        if target != IN_PROCESS and not config.model:
-            _check_for_spark(config.clustering, variant)
+        target = master or (EMR if config.emr else NO_MASTER)
         values = {key: _value_at(config, key) for key in swept}
         chosen, emr = {key: values[key] for key in combination}, config.emr if target == EMR else None
         for repeat, trial in enumerate(_repeats(config, variant)):
@@ -173,15 +171,6 @@ def _check_count(n_trials: int, cause: Node) -> None:
         raise InputError(f"{cause.where}: this makes {n_trials:,} trials, and a run may have {MAX_TRIALS:,}")
 
 
-def _check_for_spark(settings: Clustering, tree: Node) -> None:
-    from osdsc.spark.pipeline import check_settings
-
-    try:
-        check_settings(settings)
-    except InputError as error:
-        raise InputError(f"{node_at(tree, ['clustering', 'search']).where}: {error}") from None
-
-
 def _value_at(config: Config, key: str) -> Any:
     path = locate(Config, key, "")[0]
     value: Any = config.model_dump(mode="json", include={path[0]})
@@ -200,17 +189,18 @@ def _repeats(config: Config, tree: Node) -> Iterator[Trial]:
     data = config.data.model_copy(update={"path": absolute(config.data.path, folder("data", "path")), "truth": truth})
     output = Output(**{name: absolute(address, folder("output", name)) for name, address in config.output})
     model = absolute(config.model, folder("model"))
+    task: Literal["fit", "predict"] = "predict" if model else "fit"
     for repeat in range(config.repeats):
         clustering = config.clustering.model_copy(update={"seed": config.clustering.seed + repeat})
         # Repeats differ only by their seeds, so the first one stands for them all in the report.
-        yield Trial(data=data, clustering=clustering, output=output, model=model, portrait=repeat == 0)
+        yield Trial(task=task, data=data, clustering=clustering, output=output, model=model, overview=repeat == 0)
 
 
 def _why_ignored(key: str, experiment: Experiment) -> str | None:
     section = key.partition(".")[0]
     if section == "emr" and experiment.target != EMR:
         return f"--master {experiment.target} does not use EMR"
-    if key == "clustering.coarsen" and experiment.target == IN_PROCESS:
+    if key == "clustering.coarsen" and experiment.target == NO_MASTER:
         return "only a run on Spark uses it"
     predicts = all(planned.trial.model for planned in experiment.trials)
     if section == "clustering" and predicts and key != "clustering.threads":

@@ -6,13 +6,13 @@ from typing import Any
 from osdsc.errors import InputError
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.console import progress, say
+from osdsc_cli.emr import diagnosis
 from osdsc_cli.emr.aws.account import Account
 from osdsc_cli.emr.aws.describe import ALIVE, STARTING, ClusterStatus, describe_cluster, list_steps
 from osdsc_cli.emr.aws.errors import AwsError, Denied, Refused
 from osdsc_cli.emr.aws.polling import polled
 from osdsc_cli.emr.plan.package import environment_id
 from osdsc_cli.emr.plan.requests import ACTIVE_STEPS_PER_CLUSTER, ENVIRONMENT_TAG, OWNER_TAG
-from osdsc_cli.emr.run import diagnosis
 
 CLUSTERS_PER_TERMINATION = 10
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from osdsc.runtime.wording import counted
 from osdsc.trials.overview import Overview, Profile, Trait
-from osdsc.trials.trial import TrialResult
+from osdsc.trials.result import TrialResult
 from osdsc_cli import wording
 from osdsc_cli.report import charts, scatter
 from osdsc_cli.report.charts import Bar, Plot
@@ -19,31 +19,31 @@ _MATRIX_SIDE = 24
 
 def overview(result: TrialResult) -> Html:
     """The map, beside each cluster's size and silhouette."""
-    portrait = result.portrait or Overview(sizes=result.sizes)
-    return tag("div.overview", scatter.cluster_map(portrait), _sizes(portrait) if portrait.sizes else None)
+    overview = result.overview or Overview(sizes=result.sizes)
+    return tag("div.overview", scatter.cluster_map(overview), _sizes(overview) if overview.sizes else None)
 
 
 def details(result: TrialResult) -> Content:
-    portrait = result.portrait or Overview(sizes=result.sizes)
-    confusion = _confusion(portrait) if portrait.overlaps else None
-    is_wide = min(len(portrait.sizes), len({name for _, name, _ in portrait.overlaps})) > 12
+    overview = result.overview or Overview(sizes=result.sizes)
+    confusion = _confusion(overview) if overview.overlaps else None
+    is_wide = min(len(overview.sizes), len({name for _, name, _ in overview.overlaps})) > 12
     drawn = None if is_wide else confusion, _eigenvalues(result), _k_evidence(result), _size_curve(result.sizes)
     evidence = [chart for chart in drawn if chart]
     violin_note = "A violin is wide where a cluster has many rows. The bar is the middle half, the dot the median."
     return [
-        _profiles(portrait) if portrait.profiles else None,
+        _profiles(overview) if overview.profiles else None,
         section("How the rows split", confusion if is_wide else None, tag("div.figures.roomy", evidence))
         if evidence or confusion
         else None,
-        section("Features", tag("div.figures", scatter.violins(portrait)), scatter.pairs(portrait), intro=violin_note)
-        if portrait.features
+        section("Features", tag("div.figures", scatter.violins(overview)), scatter.pairs(overview), intro=violin_note)
+        if overview.features
         else None,
     ]
 
 
-def _sizes(portrait: Overview) -> Html:
-    sizes = portrait.sizes[:_LISTED]
-    silhouettes = {p.cluster: p.silhouette for p in portrait.profiles if p.silhouette is not None}
+def _sizes(overview: Overview) -> Html:
+    sizes = overview.sizes[:_LISTED]
+    silhouettes = {p.cluster: p.silhouette for p in overview.profiles if p.silhouette is not None}
     scale = [1.0, *(value for cluster, value in silhouettes.items() if cluster < _LISTED)]
 
     def row(cluster: int) -> Iterator[Content]:
@@ -56,28 +56,28 @@ def _sizes(portrait: Overview) -> Html:
 
     head = [tag("span"), tag("span.head", "Rows"), tag("span.head", "Silhouette") if silhouettes else None]
     grid = tag("div.bars.twin" if silhouettes else "div.bars", head, map(row, range(len(sizes))))
-    notes = [f"The {_LISTED} largest of {len(portrait.sizes):,}."] if len(portrait.sizes) > _LISTED else []
+    notes = [f"The {_LISTED} largest of {len(overview.sizes):,}."] if len(overview.sizes) > _LISTED else []
     if silhouettes:
         notes.append("A silhouette near 1 stands well apart. Near 0, a cluster touches another, or is not round.")
     return figure("Clusters", grid, note=" ".join(notes))
 
 
-def _profiles(portrait: Overview) -> Html:
-    has_traits = any(profile.traits for profile in portrait.profiles)
-    sampled = len(portrait.labels) < sum(portrait.sizes)
+def _profiles(overview: Overview) -> Html:
+    has_traits = any(profile.traits for profile in overview.profiles)
+    sampled = len(overview.labels) < sum(overview.sizes)
     intro = f"Typical rows are {'the sampled rows' if sampled else 'those'} nearest a cluster's centre."
     if has_traits:
         intro += " Each feature shows its mean inside the cluster, then in all other rows."
-    if len(portrait.profiles) < len(portrait.sizes):
-        intro += f" The {len(portrait.profiles)} largest clusters are described."
-    cards = [_card(portrait, profile) for profile in portrait.profiles]
+    if len(overview.profiles) < len(overview.sizes):
+        intro += f" The {len(overview.profiles)} largest clusters are described."
+    cards = [_card(overview, profile) for profile in overview.profiles]
     return section("What sets each cluster apart", folded(cards, 12, "div.cards"), intro=intro)
 
 
-def _card(portrait: Overview, profile: Profile) -> Html:
-    size = portrait.sizes[profile.cluster]
-    facts = f"{counted(size, 'row')} · {wording.percent(size / sum(portrait.sizes))}"
-    classes = [(rows, name) for cluster, name, rows in portrait.overlaps if cluster == profile.cluster]
+def _card(overview: Overview, profile: Profile) -> Html:
+    size = overview.sizes[profile.cluster]
+    facts = f"{counted(size, 'row')} · {wording.percent(size / sum(overview.sizes))}"
+    classes = [(rows, name) for cluster, name, rows in overview.overlaps if cluster == profile.cluster]
     rows, name = max(classes, default=(0, ""))
     return tag(
         "article",
@@ -96,9 +96,9 @@ def _trait(trait: Trait) -> Content:
     return [tag("span", arrow, trait.feature, title=tip), tag("b", inside), tag("small", f"vs {outside}")]
 
 
-def _confusion(portrait: Overview) -> Html:
-    counts = {(cluster, name): rows for cluster, name, rows in portrait.overlaps if cluster < _MATRIX_SIDE}
-    clusters = range(min(len(portrait.sizes), _MATRIX_SIDE))
+def _confusion(overview: Overview) -> Html:
+    counts = {(cluster, name): rows for cluster, name, rows in overview.overlaps if cluster < _MATRIX_SIDE}
+    clusters = range(min(len(overview.sizes), _MATRIX_SIDE))
     totals: Counter[str] = Counter()
     for (_, name), rows in counts.items():
         totals[name] += rows
@@ -106,7 +106,7 @@ def _confusion(portrait: Overview) -> Html:
     partners = scatter.pair_classes(counts)
     names = sorted((name for name, _ in totals.most_common(_MATRIX_SIDE)), key=partners.__getitem__)
     grid = np.array([[counts.get((cluster, name), 0) for name in names] for cluster in clusters], np.int64)
-    sizes = np.array(portrait.sizes[: len(clusters)])
+    sizes = np.array(overview.sizes[: len(clusters)])
     if (rest := sizes - grid.sum(axis=1)).any():
         names, grid = [*names, "rest"], np.column_stack([grid, rest])
 
@@ -123,7 +123,7 @@ def _confusion(portrait: Overview) -> Html:
     note = "A row for each cluster and a column for each class. Shading is the share of the cluster."
     if rest.any():
         note += " The rest are of other classes, or of none that is known."
-    if len(clusters) < len(portrait.sizes):
+    if len(clusters) < len(overview.sizes):
         note += f" The {len(clusters)} largest clusters are shown."
     return figure("Clusters against known classes", tag("div.matrix", table(head, body)), note=note)
 

@@ -1,13 +1,14 @@
 """What the report is told about each trial, and the trials grouped by setting."""
 
-import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from osdsc.trials.trial import Trial, TrialResult
+from osdsc.trials.result import TrialResult
+from osdsc.trials.trial import Trial
 from osdsc_cli import wording
+from osdsc_cli.spread import Spread, spread_of
 
 
 class Entry(NamedTuple):
@@ -47,13 +48,6 @@ RECALL = Measure("Recall", attrgetter("recall"), wording.percent, "true neighbou
 CLUSTERS = Measure("Clusters", lambda result: len(result.sizes), wording.number, "how many were found")
 
 
-class Spread(NamedTuple):
-    mean: float
-    deviation: float | None  # None for a single value
-    low: float
-    high: float
-
-
 @dataclass(eq=False)
 class Setting:
     """The trials that share the values of some swept keys."""
@@ -71,11 +65,7 @@ class Setting:
         return [entry.result for entry in self.entries if entry.result and entry.result.status == "ok"]
 
     def spread(self, measure: Measure) -> Spread | None:
-        values = [value for result in self.results if (value := measure.read(result)) is not None]
-        if not values:
-            return None
-        deviation = statistics.stdev(values) if len(values) > 1 else None
-        return Spread(statistics.mean(values), deviation, min(values), max(values))
+        return spread_of(map(measure.read, self.results))
 
 
 def group(entries: Iterable[Entry], keys: Sequence[str]) -> list[Setting]:

@@ -51,9 +51,9 @@ def _body(name: str, entries: Sequence[Entry]) -> Iterator[Content]:
 
 
 def _pictured(setting: Setting) -> Entry:
-    """The first repeat with a portrait: not the best one, which would flatter."""
+    """The first repeat with an overview: not the best one, which would flatter."""
     done = [(entry, entry.result) for entry in setting.entries if entry.result and entry.result.status == "ok"]
-    return min(done, key=lambda pair: pair[1].portrait is None)[0]
+    return min(done, key=lambda pair: pair[1].overview is None)[0]
 
 
 def _clustering(setting: Setting) -> Content:

@@ -18,21 +18,21 @@ _MOST_PAIRED = 5
 _PAIRED_ROWS = 600
 
 
-def cluster_map(portrait: Overview) -> Html | None:
+def cluster_map(overview: Overview) -> Html | None:
     """The sample in two dimensions, coloured by cluster or, at a click, by known class."""
-    if not portrait.sketch:
+    if not overview.sketch:
         return None
-    labels, n_rows = np.array(portrait.labels), sum(portrait.sizes)
+    labels, n_rows = np.array(overview.labels), sum(overview.sizes)
     rows = f"all {counted(n_rows, 'clustered row')}" if len(labels) == n_rows else f"{len(labels):,} sampled rows"
-    if len(portrait.features) == 2:
-        (x_name, across), (y_name, up) = portrait.features
+    if len(overview.features) == 2:
+        (x_name, across), (y_name, up) = overview.features
         places, x, y = np.column_stack([across, up]), _feature_axis(across), _feature_axis(up)
         note, x_title = f"{y_name} against {x_name}, for {rows}.", x_name
     else:
-        places = tsne(portrait.sketch_points())
+        places = tsne(overview.sketch_points())
         x, y = (Axis(fitted.low, fitted.high) for fitted in map(charts.axis, places.T))
         note, x_title = f"t-SNE of {rows}. Rows that are alike lie close; wide gaps and areas mean little.", None
-    if len(portrait.sizes) > DESCRIBED_CLUSTERS:
+    if len(overview.sizes) > DESCRIBED_CLUSTERS:
         note += " With this many clusters, colours repeat."
 
     def view(groups: np.ndarray, names: dict[int, str], noun: str) -> Html:
@@ -50,15 +50,15 @@ def cluster_map(portrait: Overview) -> Html | None:
             f"The sampled rows, coloured by {noun}", x_title=x_title, kind="chart.map" if x_title else "map"
         )
 
-    by_cluster = view(labels, {cluster: str(cluster) for cluster in portrait.labels}, "cluster")
-    if not any(portrait.classes):
+    by_cluster = view(labels, {cluster: str(cluster) for cluster in overview.labels}, "cluster")
+    if not any(overview.classes):
         return figure("Map", by_cluster, note=note)
     # A class takes the colour of the cluster that it is paired with, so that only mistakes change colour.
     known = [
-        (cluster, name) for cluster, name in zip(portrait.labels, portrait.classes, strict=True) if name is not None
+        (cluster, name) for cluster, name in zip(overview.labels, overview.classes, strict=True) if name is not None
     ]
     colors = pair_classes(Counter(known))
-    groups = np.array([-1 if name is None else colors[name] for name in portrait.classes])
+    groups = np.array([-1 if name is None else colors[name] for name in overview.classes])
     by_class = view(groups, {index: name for name, index in colors.items()}, "class")
     switch = tag(
         "div.switch",
@@ -93,14 +93,14 @@ def _feature_axis(values: Sequence[float] | np.ndarray) -> Axis:
     return charts.axis(values[(values >= low - reach) & (values <= high + reach)])
 
 
-def violins(portrait: Overview) -> list[Html]:
+def violins(overview: Overview) -> list[Html]:
     """Each feature's distribution in each of the largest clusters."""
-    labels = np.array(portrait.labels)
+    labels = np.array(overview.labels)
     clusters = np.unique(labels)[:_MOST_VIOLINS].tolist()
     x = Axis(-0.5, len(clusters) - 0.5, [(at, str(cluster)) for at, cluster in enumerate(clusters)])
-    x_title = "cluster" if len(clusters) == len(portrait.sizes) else f"the {len(clusters)} largest clusters"
+    x_title = "cluster" if len(clusters) == len(overview.sizes) else f"the {len(clusters)} largest clusters"
     figures = []
-    for name, values in portrait.features:
+    for name, values in overview.features:
         y = _feature_axis(values)
         plot = Plot(x, y)
         for at, cluster in enumerate(clusters):
@@ -123,16 +123,16 @@ def _outline(values: np.ndarray, y: Axis) -> tuple[np.ndarray, np.ndarray]:
     return heights, 0.42 * density / density.max()
 
 
-def pairs(portrait: Overview) -> Html | None:
+def pairs(overview: Overview) -> Html | None:
     """Each pair of features, as a triangle of scatter plots."""
-    if len(portrait.features) < 3:
+    if len(overview.features) < 3:
         return None
     effects: Counter[str] = Counter()
-    for profile in portrait.profiles:
+    for profile in overview.profiles:
         effects.update({trait.feature: round(100 * abs(trait.effect)) for trait in profile.traits})
-    telling = sorted(portrait.features, key=lambda feature: -effects[feature[0]])[:_MOST_PAIRED]
-    rows = np.random.default_rng(0).permutation(len(portrait.labels))[:_PAIRED_ROWS]
-    labels = np.array(portrait.labels)[rows]
+    telling = sorted(overview.features, key=lambda feature: -effects[feature[0]])[:_MOST_PAIRED]
+    rows = np.random.default_rng(0).permutation(len(overview.labels))[:_PAIRED_ROWS]
+    labels = np.array(overview.labels)[rows]
     names, columns = [name for name, _ in telling], [np.array(values)[rows] for _, values in telling]
     axes = [Axis(fitted.low, fitted.high) for fitted in map(_feature_axis, columns)]
 
@@ -149,6 +149,6 @@ def pairs(portrait: Overview) -> Html | None:
     cells: list[Content] = [[tag("span.up", names[up + 1]), [panel(at, up + 1) for at in side]] for up in side]
     cells += [tag("span"), [tag("span", names[at]) for at in side]]
     note = (
-        f"The {len(names)} features that set the clusters apart most." if len(names) < len(portrait.features) else None
+        f"The {len(names)} features that set the clusters apart most." if len(names) < len(overview.features) else None
     )
     return figure("Features in pairs", tag("div.pairs", cells, style=f"--side:{len(side)}"), note=note)

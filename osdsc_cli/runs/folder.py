@@ -9,86 +9,27 @@ report.html
 """
 
 import fcntl
-import json
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import Any, Self
-
-from pydantic import ValidationError
+from typing import Self
 
 from osdsc.errors import InputError
-from osdsc.io import open_source, storage
+from osdsc.io import storage
 from osdsc.io.label_files import COMPLETE, is_folder
-from osdsc.settings import Section
-from osdsc.trials.trial import Output, Trial, TrialResult
-from osdsc_cli.config.experiment import EMR, Experiment, PlannedTrial
+from osdsc.trials.result import TrialResult
+from osdsc.trials.trial import Output, Trial
+from osdsc_cli.config.experiment import EMR, PlannedTrial
+from osdsc_cli.runs.record import RunRecord
 from osdsc_cli.runs.tables import Row, result_row, summary_rows, to_csv
 
-FORMAT = 1
 RECORD, RESULTS, SUMMARY, REPORT, TRIALS = "run.json", "results.csv", "summary.csv", "report.html", "trials"
 OWN_NAMES = (RECORD, RESULTS, SUMMARY, REPORT, TRIALS)
 LABELS = "labels.parquet"
 _SAVING = ".saving"
-
-
-class RunRecord(Section):
-    """What a run is. With the trials' results, it is enough to rebuild the folder on another machine."""
-
-    format: int = FORMAT
-    experiment: Experiment
-    inputs: dict[str, str]  # The fingerprint of each input.
-
-    @classmethod
-    def of(cls, experiment: Experiment) -> Self:
-        """Opens each input, and so refuses a missing or unreadable one before any work."""
-        inputs = {}
-        for trial in {(each.trial.data, each.trial.output): each.trial for each in experiment.trials}.values():
-            source = open_source(trial.data)
-            trial.check_outputs(source)
-            inputs[" and ".join(filter(None, (source.name, source.truth_file)))] = source.fingerprint()
-        for model in {planned.trial.model for planned in experiment.trials if planned.trial.model}:
-            if not (file := storage.stat(model)):
-                raise InputError(f"{model}: no such model file")
-            inputs[model] = f"{file.size}-{file.modified}"
-        return cls(experiment=experiment, inputs=inputs)
-
-    @classmethod
-    def parse(cls, content: bytes, origin: str) -> Self:
-        try:
-            fields = json.loads(content)
-            version = fields["format"]
-            if version == FORMAT:
-                return cls.model_validate(fields)
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{origin} is damaged, or is not the record of an osdsc run") from error
-        raise InputError(f"{origin} has format {version}, and this osdsc reads format {FORMAT}")
-
-    def check_same(self, other: Self, origin: str) -> None:
-        """Refuse to mix the results of two different runs."""
-        ours, theirs = (record.experiment.model_dump(mode="json") for record in (self, other))
-        if change := _first_change(ours, theirs, ""):
-            raise InputError(f"{origin} holds a run with other settings ({change}): choose a new folder")
-        if changed := [name for name, fingerprint in other.inputs.items() if self.inputs.get(name) != fingerprint]:
-            raise InputError(f"{changed[0]} has changed since the run in {origin} began: choose a new folder")
-
-
-def _first_change(old: Any, new: Any, key: str) -> str | None:
-    if old == new:
-        return None
-    if key == "trials" and len(old) != len(new):
-        return f"it has {len(old)} trials, not {len(new)}"
-    if key == "trials":
-        changes = (_first_change(before, after, "") for before, after in zip(old, new, strict=True))
-    elif isinstance(old, dict) and isinstance(new, dict):
-        prefix = f"{key}." if key not in ("", "trial", "swept", "chosen") else ""
-        changes = (_first_change(old.get(name), new.get(name), prefix + name) for name in old | new)
-    else:
-        return f"{key} was {old}, and is now {new}"
-    return next(filter(None, changes), "the swept keys differ")
 
 
 def default_path(name: str) -> Path:
@@ -221,9 +162,9 @@ class RunFolder:
     def _read_result(self, planned: PlannedTrial) -> TrialResult | None:
         path = self.trial_folder(planned) / "result.json"
         try:
-            return TrialResult.model_validate_json(path.read_bytes()) if path.exists() else None
-        except ValidationError as error:
-            raise InputError(f"{path} is damaged: delete it to run that trial again") from error
+            return TrialResult.parse(path.read_bytes(), str(path)) if path.exists() else None
+        except InputError as error:
+            raise InputError(f"{error}: delete it to run that trial again") from error
 
 
 def _numbered(address: str, trial_id: str) -> str:

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from osdsc.errors import InputError
-from osdsc.trials.trial import Step, TrialResult
+from osdsc.trials.result import TrialResult
+from osdsc.trials.runner import Step
 from osdsc_cli.config.experiment import Experiment, PlannedTrial
 from osdsc_cli.console import print_json, print_table, progress, say
-from osdsc_cli.runs.folder import RECORD, RunFolder, RunRecord
+from osdsc_cli.runs.folder import RECORD, RunFolder
+from osdsc_cli.runs.record import RunRecord
 from osdsc_cli.runs.summary import finish_run
 from osdsc_cli.runs.targets import Runner, runner_for
 

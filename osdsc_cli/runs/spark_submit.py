@@ -18,7 +18,9 @@ from osdsc.errors import InputError
 from osdsc.runtime.memory import available_memory
 from osdsc.runtime.threads import thread_count
 from osdsc.spark.package import STAGE_PREFIX, job_files, submit_arguments
-from osdsc.trials.trial import OnStep, Trial, TrialResult
+from osdsc.trials.result import TrialResult
+from osdsc.trials.runner import OnStep
+from osdsc.trials.trial import Trial
 
 _LOCAL = re.compile(r"local(?:\[(\d+|\*)(?:\s*,\s*\d+)?\])?")
 _REMOTE = re.compile(r"yarn|(spark|k8s)://.+|local-cluster\[.+\]")

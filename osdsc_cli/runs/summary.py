@@ -8,9 +8,10 @@ import click
 
 from osdsc.runtime.wording import listed
 from osdsc.scores import Scores
-from osdsc.trials.trial import Output, TrialResult
+from osdsc.trials.result import TrialResult
+from osdsc.trials.trial import Output
 from osdsc_cli.console import complain, print_json, print_table, warn
-from osdsc_cli.main import BAD_INPUT, FAILED
+from osdsc_cli.exit_codes import BAD_INPUT, FAILED
 
 if TYPE_CHECKING:
     from osdsc_cli.runs.folder import RunFolder

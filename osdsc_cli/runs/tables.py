@@ -3,14 +3,14 @@
 import csv
 import io
 import json
-import statistics
 from itertools import groupby
 from typing import Any
 
 from osdsc.runtime.stopwatch import STAGES
 from osdsc.scores import Scores
-from osdsc.trials.trial import TrialResult
+from osdsc.trials.result import TrialResult
 from osdsc_cli.config.experiment import PlannedTrial
+from osdsc_cli.spread import spread_of
 
 Row = dict[str, Any]
 
@@ -40,6 +40,7 @@ def result_row(planned: PlannedTrial, result: TrialResult) -> Row:
         "recall": result.recall,
         "seed": planned.trial.clustering.seed,
         "error": result.error,
+        "version": result.versions.get("osdsc"),
     }
 
 
@@ -57,9 +58,8 @@ def summarize(repeats: list[Row]) -> Row:
     succeeded = [row for row in repeats if row["status"] == "ok"]
     summary: Row = {"ok": len(succeeded), "failed": len(repeats) - len(succeeded)}
     for name in _SUMMARIZED:
-        values = [row[name] for row in succeeded if row[name] is not None]
-        summary[f"{name}_mean"] = statistics.fmean(values) if values else None
-        summary[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
+        spread = spread_of(row[name] for row in succeeded)
+        summary[f"{name}_mean"], summary[f"{name}_std"] = (spread.mean, spread.deviation) if spread else (None, None)
     return summary
 
 

@@ -5,6 +5,7 @@ import pytest
 from osdsc.errors import InputError
 from osdsc_cli.config.experiment import load_experiment
 from osdsc_cli.config.yaml_tree import parse_option
+from osdsc_cli.runs.record import RunRecord
 
 IRIS = "data: {dataset: iris}\n"
 EMR = "emr: {s3: s3://bucket/osdsc}\n"
@@ -161,6 +162,17 @@ def test_a_sweep_over_machines_needs_emr(config):
 
 def test_a_search_that_spark_lacks_is_refused_before_any_trial(config):
     path = config(IRIS + "sweep:\n  clustering.search: [cells, kdtree]")
-    assert len(load_experiment(path).trials) == 2
-    with pytest.raises(InputError, match=r"line 3: search: kdtree .* cannot run on Spark"):
-        load_experiment(path, master="local")
+    assert len(RunRecord.of(load_experiment(path)).experiment.trials) == 2
+    with pytest.raises(InputError, match=r"search: kdtree .* cannot run on Spark"):
+        RunRecord.of(load_experiment(path, master="local"))
+
+
+@pytest.mark.parametrize(
+    ("data", "content"),
+    [("path: x.edges, graph: true", "a b\nb c\n"), ("path: x.libsvm", "".join(f"0 {n}:1\n" for n in range(1, 2000)))],
+    ids=["graph", "sparse"],
+)
+def test_an_input_that_stays_on_the_driver_takes_any_search(config, data, content):
+    config(content, data.split()[1].rstrip(","))
+    path = config(f"data: {{{data}}}\nclustering: {{search: exact}}")
+    assert RunRecord.of(load_experiment(path, master="local")).experiment.target == "local"

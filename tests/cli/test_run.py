@@ -104,8 +104,8 @@ def test_a_folder_takes_only_its_own_run(osdsc, blobs, config):
     assert "belongs to the run" in osdsc("fit", "x.npy", "-k", 3, "-o", "out/results.csv", code=2).stderr
     np.save("x.npy", np.load("x.npy") + 1)
     assert "has changed" in refusal()
-    Path("out/run.json").write_text('{"format": 2}')
-    assert "has format 2" in refusal()
+    Path("out/run.json").write_text('{"format": 99}')
+    assert "has format 99" in refusal()
     Path("out/run.json").unlink()
     assert "would replace its results.csv" in refusal()
     assert Path("out/results.csv").read_bytes() == results

@@ -9,8 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 from osdsc.io import storage
-from osdsc_cli.emr.aws import polling as waiting
-from osdsc_cli.emr.aws import send_once as sending
+from osdsc_cli.emr.aws import polling, send_once
 from osdsc_cli.main import cli
 from tests.fake_emr.faults import Faults
 from tests.fake_emr.scripted import ScriptedNode
@@ -102,7 +101,7 @@ def user(stand_in, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", stand_in.url)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(botocore.session, "create_loader", shared_loader)
-    for module in (waiting, sending):
+    for module in (polling, send_once):
         monkeypatch.setattr(module, "pause", lambda seconds: time.sleep(seconds / SPEED))
     user = User(stand_in, tmp_path)
     user.config()

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from osdsc.errors import InputError
-from osdsc_cli.emr.aws import send_once as sending
-from osdsc_cli.emr.run import diagnosis
+from osdsc_cli.emr import diagnosis
+from osdsc_cli.emr.aws import send_once
 from tests.fake_emr.faults import NO_CAPACITY
 
 pytestmark = pytest.mark.emr
@@ -113,7 +113,7 @@ def test_throttling_is_sat_out(user):
 
 
 def test_endless_throttling_is_an_aws_failure_that_started_nothing(user):
-    user.faults.errors += [("RunJobFlow", "ThrottlingException")] * sending.ATTEMPTS
+    user.faults.errors += [("RunJobFlow", "ThrottlingException")] * send_once.ATTEMPTS
     printed = user.run(expect=3).stderr
     assert "throttling" in printed and "carries on" not in printed
     user.run()
@@ -137,7 +137,7 @@ def test_a_lost_reply_adds_no_second_step(user):
 def test_a_request_that_failed_on_the_server_is_sent_again_after_looking(user):
     user.faults.errors.append(("RunJobFlow", "InternalServerError"))
     user.run()
-    assert (user.count("ListClusters"), len(user.clusters)) == (len(sending.LOOKUP_PAUSES), 1)
+    assert (user.count("ListClusters"), len(user.clusters)) == (len(send_once.LOOKUP_PAUSES), 1)
 
 
 def test_a_lost_reply_that_cannot_be_looked_up_is_never_sent_again(user):

@@ -196,7 +196,7 @@ def test_the_template_lets_emr_buy_spot_and_no_caller_adopt_a_cluster():
 
 def test_the_template_allows_every_call_that_osdsc_makes():
     template = (ROOT / "bootstrap/account.yaml").read_text()
-    sources = "\n".join(path.read_text() for path in (ROOT / "osdsc_cli/emr").glob("*.py"))
+    sources = "\n".join(path.read_text() for path in (ROOT / "osdsc_cli/emr").rglob("*.py"))
     calls = set(re.findall(r'"(emr|iam|ec2|pricing)",\s+"([A-Z]\w+)"', sources)) | {("emr", "RunJobFlow")}
     assert len(calls) > 10
     assert [call for call in calls if ":".join(call).replace("emr:", "elasticmapreduce:") not in template] == []

@@ -204,8 +204,8 @@ def test_a_rival_that_starts_the_run_first_is_joined(user, monkeypatch):
 
 
 def test_a_ledger_of_another_format_is_refused(user):
-    user.aws.s3.put_object(Bucket="bucket", Key="osdsc/runs/nightly/launches.json", Body=b'{"format": 2}')
-    assert "has format 2" in user.osdsc("status", ADDRESS, expect=2).stderr
+    user.aws.s3.put_object(Bucket="bucket", Key="osdsc/runs/nightly/launches.json", Body=b'{"format": 99}')
+    assert "has format 99" in user.osdsc("status", ADDRESS, expect=2).stderr
     assert "no run was started" in user.osdsc("status", f"{ADDRESS}-typo", expect=2).stderr
 
 

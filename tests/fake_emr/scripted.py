@@ -4,7 +4,8 @@ import threading
 from collections import defaultdict
 
 from osdsc.scores import Scores
-from osdsc.trials.trial import Trial, TrialResult
+from osdsc.trials.result import TrialResult
+from osdsc.trials.trial import Trial
 
 
 class ScriptedNode:

@@ -1,10 +1,11 @@
-"""Results to report on, with real scores and portraits."""
+"""Results to report on, with real scores and overviews."""
 
 import numpy as np
 
 from osdsc.scores import Scores, score
 from osdsc.trials.overview import overview_of
-from osdsc.trials.trial import Trial, TrialResult
+from osdsc.trials.result import TrialResult
+from osdsc.trials.trial import Trial
 from osdsc_cli.report import Entry
 
 TRIAL = Trial(data={"dataset": "iris"})
@@ -26,7 +27,7 @@ def clustered(points, labels, truth=None, findings=None, **described):
         stage_seconds={"read": 0.1, "labels": 0.4},
         eigenvalues=[0, 0.001, 0.2, 0.3],
         scores=score(labels, truth, points),
-        portrait=overview_of(labels, points, truth=truth, **described),
+        overview=overview_of(labels, points, truth=truth, **described),
         **findings or {},
     )
     return Entry({}, 0, TRIAL, TrialResult.model_validate_json(result.model_dump_json()))

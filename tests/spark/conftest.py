@@ -48,7 +48,8 @@ def spark(standalone):
 def run(spark):
     """Run a trial on the cluster, as the job does."""
     from osdsc.spark.engine import Spark
-    from osdsc.trials.trial import Trial, run_trial
+    from osdsc.trials.runner import run_trial
+    from osdsc.trials.trial import Trial
 
     def run(piece_bytes=None, on_stage=lambda stage: None, fails=False, **trial):
         result = run_trial(Trial(**trial), Spark(spark.sparkContext, piece_bytes), on_stage)

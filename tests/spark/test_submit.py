@@ -12,7 +12,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from osdsc.spark import package, sizing
-from osdsc.trials.trial import TrialResult
+from osdsc.trials.result import TrialResult
 
 
 def osdsc(*arguments, cwd, **environment):

@@ -28,7 +28,9 @@ from osdsc.spark.pipeline import check_settings, cluster_rows, count_labels
 from osdsc.spark.rows import Rows
 from osdsc.trials.in_process import InProcess, open_for_model
 from osdsc.trials.overview import Overview, sample_overview, sample_quotas
-from osdsc.trials.trial import Findings, Labeled, Trial
+from osdsc.trials.result import Findings
+from osdsc.trials.runner import Labeled
+from osdsc.trials.trial import Trial
 
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext

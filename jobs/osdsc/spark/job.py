@@ -16,7 +16,9 @@ from osdsc.io import storage
 from osdsc.runtime.threads import thread_pool
 from osdsc.spark.package import STAGE_PREFIX
 from osdsc.spark.warm_up import warm_up
-from osdsc.trials.trial import Trial, TrialResult, run_trial
+from osdsc.trials.result import TrialResult
+from osdsc.trials.runner import run_trial
+from osdsc.trials.trial import Trial
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         watchdog.daemon = True
         watchdog.start()
     try:
-        trial = Trial.model_validate_json(storage.read_bytes(options.trial))
+        trial = Trial.parse(storage.read_bytes(options.trial), options.trial)
         for address in filter(None, [options.result, *dict(trial.output).values()]):
             if storage.is_remote(address):
                 _check_writable(address)

@@ -16,7 +16,9 @@ from osdsc.runtime.machine import resident_bytes
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
 from osdsc.trials.overview import Overview, overview_of
-from osdsc.trials.trial import Findings, OnStep, Trial, TrialResult, run_trial
+from osdsc.trials.result import Findings, TrialResult
+from osdsc.trials.runner import OnStep, run_trial
+from osdsc.trials.trial import Trial
 
 if TYPE_CHECKING:
     from osdsc.features.feature_map import FeatureMap

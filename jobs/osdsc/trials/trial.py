@@ -1,30 +1,17 @@
-"""A trial goes in and a result comes out, both as JSON. In one process, on Spark and on EMR alike."""
+"""One piece of work, as trial.json holds it."""
 
 import os
-import time
-import traceback
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field, model_validator
 
-from osdsc.errors import InputError, OsdscError
+from osdsc.errors import InputError
 from osdsc.io import DataSpec, Source
 from osdsc.io.label_files import check_labels_output, check_output
-from osdsc.runtime.machine import MemoryMeter, hardware, versions
-from osdsc.runtime.stopwatch import Stage, Stopwatch
-from osdsc.scores import Scores
 from osdsc.settings import Clustering, Section
-from osdsc.trials.overview import Overview
-
-if TYPE_CHECKING:
-    from osdsc.result import Fit
-
-# What a trial is busy with: a timed stage, or the work after it.
-Step = Stage | Literal["save", "score", "portrait"]
-OnStep = Callable[[Step], None]
+from osdsc.trials.stored import FORMAT, read_record
 
 
 def absolute(address: str | None, folder: Path = Path()) -> str | None:
@@ -45,19 +32,38 @@ class Output(Section):
 
 
 class Trial(Section):
-    """One piece of work. It fits, unless it names a model to predict with or labels to score."""
+    """One piece of work. `model` and `labels` are inputs: what the trial writes is under `output`."""
 
-    format: Literal[1] = 1
+    format: int = FORMAT
+    task: Literal["fit", "predict", "score"] = "fit"
     data: DataSpec
     clustering: Clustering = Field(default_factory=Clustering)
     output: Output = Field(default_factory=Output)
-    model: str | None = None
-    labels: str | None = None
-    portrait: bool = False
+    model: str | None = None  # To predict with.
+    labels: str | None = None  # To score.
+    overview: bool = False  # Whether to describe the clusters for a report.
+
+    @classmethod
+    def parse(cls, content: bytes, origin: str) -> Self:
+        return read_record(cls, "trial", content, origin)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_former_arguments(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            given = {"overview" if name == "portrait" else name: value for name, value in given.items()}
+            given.setdefault("task", "score" if given.get("labels") else "predict" if given.get("model") else "fit")
+        return given
 
     @property
-    def task(self) -> Literal["fit", "predict", "score"]:
-        return "score" if self.labels else "predict" if self.model else "fit"
+    def portrait(self) -> bool:
+        return self.overview
+
+    @model_validator(mode="after")
+    def _has_the_inputs_of_its_task(self) -> Self:
+        if (bool(self.model), bool(self.labels)) != (self.task == "predict", self.task == "score"):
+            raise ValueError("task: predict takes a model, task: score takes labels, and task: fit takes neither")
+        return self
 
     @property
     def precise_scores(self) -> bool:
@@ -83,135 +89,3 @@ class Trial(Section):
         for address, count in Counter(map(os.path.realpath, files)).items():
             if count > 1:
                 raise InputError(f"{address} is named twice: the model and each output need a file of their own")
-
-
-class Findings(BaseModel):
-    """What an engine learnt while labelling the rows."""
-
-    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
-
-    n_rows: int | None = None
-    n_features: int | None = None
-    sizes: list[int] = []  # Rows in cluster 0, 1, ...
-    unclustered: int = 0
-    recall: float | None = None
-    n_components: int | None = None
-    residual: float | None = None
-    eigenvalues: list[float] = []
-    k_evidence: list[tuple[int, float]] = []  # Under n_clusters: auto, each k considered and its score.
-    notes: list[str] = []  # What was done to the data.
-    doubts: list[str] = []  # Why the answer may be poor.
-
-    def with_fit(self, fit: "Fit") -> Self:
-        learnt = {name: getattr(fit, name) for name in ("recall", "n_components", "residual", "k_evidence")}
-        told = {"notes": self.notes + fit.notes, "doubts": self.doubts + fit.doubts}
-        return self.model_validate(dict(self) | learnt | told | {"eigenvalues": fit.eigenvalues.tolist()})
-
-
-class TrialResult(Findings):
-    """How a trial went. Whatever it did not reach stays empty."""
-
-    format: Literal[1] = 1
-    status: Literal["ok", "failed"]
-    error: str | None = None
-    bad_input: bool = False  # Trying again cannot help.
-    traceback: str | None = None  # Only for an error that osdsc did not expect.
-    trial: Trial | None = None
-    engine: str | None = None
-
-    seconds: float | None = None  # From reading to labels, without compiling.
-    stage_seconds: dict[Stage, float] = {}
-    compile_seconds: float | None = None
-    startup_seconds: float | None = None  # Interpreter, imports and Spark session.
-    total_seconds: float | None = None  # The whole program but for the portrait.
-    provisioning_seconds: float | None = None
-    queue_seconds: float | None = None
-    peak_mb: float | None = None
-    mb_seconds: float | None = None
-    cost: float | None = None  # Estimated dollars.
-
-    scores: Scores | None = None
-    portrait: Overview | None = None
-    versions: dict[str, str] = {}
-    hardware: dict[str, str | int | float] = {}
-
-    @classmethod
-    def of_failure(cls, error: BaseException | str, trial: Trial | None = None) -> Self:
-        """Record an exception, or the cause that a target found for a job that left no result."""
-        if isinstance(error, str | OsdscError):
-            return cls(status="failed", trial=trial, error=str(error), bad_input=isinstance(error, InputError))
-        return cls(
-            status="failed",
-            trial=trial,
-            error=f"{type(error).__name__}: {error}",
-            traceback=None if isinstance(error, OSError | MemoryError) else "".join(traceback.format_exception(error)),
-        )
-
-
-class Labeled(Protocol):
-    """The rows of one trial with their labels, wherever an engine keeps them."""
-
-    @property
-    def findings(self) -> Findings: ...
-
-    def save(self) -> None:
-        """Write what `trial.output` names."""
-
-    def score(self) -> Scores: ...
-
-    def overview(self) -> Overview: ...
-
-
-class Engine(Protocol):
-    """Where the rows are held and the stages run."""
-
-    @property
-    def name(self) -> str: ...
-
-    def label(self, trial: Trial, watch: Stopwatch) -> Labeled:
-        """Read the rows and label them as `trial.task` says, leaving no lazy work for later."""
-
-    def memory_bytes(self) -> int:
-        """Resident memory of every process at work, now. Called often, from another thread."""
-
-
-def run_trial(
-    trial: Trial, engine: Engine, on_stage: OnStep = lambda step: None, *, launched: float | None = None
-) -> TrialResult:
-    """Run one trial. A failure is a result too; only an interrupt gets out.
-
-    `launched` is the `time.time()` at which the program was started, so that start-up counts towards the total.
-    """
-    began = time.time()
-    launched = launched or began
-    watch = Stopwatch(on_stage)
-    try:
-        with MemoryMeter(engine.memory_bytes) as memory:
-            started = time.perf_counter()
-            labeled = engine.label(trial, watch)
-            seconds = time.perf_counter() - started - watch.compile_seconds
-        if trial.task != "score":
-            on_stage("save")
-            labeled.save()
-        on_stage("score")
-        result = TrialResult(status="ok", trial=trial, scores=labeled.score(), **dict(labeled.findings))
-        result.seconds, result.total_seconds = seconds, time.time() - launched
-        result.peak_mb, result.mb_seconds = memory.peak_mb, memory.mean_mb * seconds
-        if trial.portrait:
-            on_stage("portrait")
-            _add_portrait(result, labeled)
-    except Exception as error:
-        result = TrialResult.of_failure(error, trial)
-        result.total_seconds = time.time() - launched
-    result.engine, result.versions, result.hardware = engine.name, versions(), hardware()
-    result.stage_seconds, result.compile_seconds = watch.seconds, watch.compile_seconds
-    result.startup_seconds = began - launched
-    return result
-
-
-def _add_portrait(result: TrialResult, labeled: Labeled) -> None:
-    # The labels are saved and may have cost hours: a picture that fails must not make the trial run again.
-    try:
-        result.portrait = labeled.overview()
-    except Exception as error:
-        result.doubts.append(f"The report has no pictures of this clustering: {type(error).__name__}: {error}")

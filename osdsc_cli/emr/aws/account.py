@@ -15,6 +15,8 @@ from osdsc.errors import InputError
 from osdsc.io import storage
 from osdsc_cli.emr.aws.errors import AwsError, Denied, LoginExpired, Refused, Throttled
 
+Request = dict[str, Any]
+
 # These take no idempotency token, so botocore must never send one twice.
 _SENT_ONCE = ("RunJobFlow", "AddJobFlowSteps")
 _ATTEMPTS = {"sts": 3, "pricing": 1}

@@ -1,12 +1,13 @@
 """What AWS can answer, sorted by what the user should do about it."""
 
 from osdsc.errors import InputError, OsdscError
+from osdsc_cli.exit_codes import AWS_FAILED
 
 
 class AwsError(OsdscError):
     """AWS failed, and a retry may work."""
 
-    exit_code = 3
+    exit_code = AWS_FAILED
 
 
 class Throttled(AwsError):

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from osdsc_cli.console import warn
-from osdsc_cli.emr.aws.account import Account
+from osdsc_cli.emr.aws.account import Account, Request
 from osdsc_cli.emr.aws.describe import list_steps
 from osdsc_cli.emr.aws.errors import AwsError, LoginExpired, Refused, Throttled
 from osdsc_cli.emr.aws.polling import pause
-from osdsc_cli.emr.plan.requests import Request
 
 ATTEMPTS = 8
 LOOKUP_PAUSES = (1, 2, 4, 8, 15, 30)

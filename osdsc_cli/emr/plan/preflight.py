@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from osdsc.errors import InputError
 from osdsc.io import Source
-from osdsc.spark import sizing
+from osdsc.spark import sizing, support
 from osdsc.trials.trial import Trial
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.console import say, warn
@@ -58,9 +58,9 @@ class Preflight:
         # These import numba, which `osdsc cluster` has no use for.
         from osdsc.model import Model
         from osdsc.pipeline import check_cluster_count
-        from osdsc.spark.pipeline import check_settings
         from osdsc.trials.in_process import open_for_model
 
+        support.check_trial(trial, source)
         if trial.model:
             if trial.data.graph or not self._is_new(trial.model, trial.data):
                 return
@@ -68,8 +68,7 @@ class Preflight:
             source = open_for_model(trial.data, model)
             if source.n_features != model.n_features and not source.is_sparse:
                 raise InputError(f"{source.name} has {source.n_features} features, and the model {model.n_features}")
-        elif not _stays_on_driver(trial, source):
-            check_settings(trial.clustering)
+        elif support.is_distributed(trial, source):
             # The rows of a text file are only estimated, so where k comes close they are counted.
             k = 1 if trial.clustering.n_clusters == "auto" else trial.clustering.n_clusters
             if 2 * k * trial.clustering.min_cluster_size > source.estimated_rows:
@@ -81,7 +80,7 @@ class Preflight:
         """Whether a trial that clusters fits these machines and its deadline. Only work on Spark is projected."""
         if trial.task != "fit":
             return None
-        settings, n_rows, on_driver = trial.clustering, source.estimated_rows, _stays_on_driver(trial, source)
+        settings, n_rows, on_driver = trial.clustering, source.estimated_rows, not support.is_distributed(trial, source)
         n_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
         workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows))
         if settings.project != "auto":
@@ -124,10 +123,6 @@ class Preflight:
             self._problems[f"{subject} does not exist: {SETUP}" if missing else f"{subject}: {refusal}"] = None
         else:
             self._problems |= {problem: None} if problem else {}
-
-
-def _stays_on_driver(trial: Trial, source: Source) -> bool:
-    return trial.data.graph or source.is_sparse
 
 
 def _bucket(account: Account, name: str) -> None:

@@ -11,9 +11,8 @@ from osdsc.errors import InputError
 from osdsc.spark.package import submit_arguments
 from osdsc.spark.sizing import Node, cluster_conf
 from osdsc_cli.config.emr import Emr
+from osdsc_cli.emr.aws.account import Request
 from osdsc_cli.emr.plan.package import BOOTSTRAP_SCRIPT, environment_id, package_address
-
-Request = dict[str, Any]
 
 OWNER_TAG, RUN_TAG, ENVIRONMENT_TAG = "osdsc:owner", "osdsc:run", "osdsc:environment"
 MANAGED_POLICY_TAG = "for-use-with-amazon-emr-managed-policies"

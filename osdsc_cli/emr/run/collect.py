@@ -1,20 +1,20 @@
 """From steps that have ended to results in the run folder."""
 
 import time
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
+from osdsc.errors import InputError
 from osdsc.io import storage
 from osdsc.io.label_files import COMPLETE, is_folder
-from osdsc.trials.trial import TrialResult
+from osdsc.trials.result import TrialResult
 from osdsc_cli.config.experiment import PlannedTrial
 from osdsc_cli.console import progress, say
+from osdsc_cli.emr import diagnosis
 from osdsc_cli.emr.aws.polling import polled
-from osdsc_cli.emr.run import diagnosis
-from osdsc_cli.emr.run.diagnosis import Blame, Cause
+from osdsc_cli.emr.diagnosis import Blame, Cause
 from osdsc_cli.emr.run.ledger import Ledger, attempt_folder
+from osdsc_cli.emr.run.locate import RunReference
 from osdsc_cli.emr.run.watch import LaunchState, Watcher
 from osdsc_cli.runs.folder import RunFolder
 
@@ -27,10 +27,10 @@ class Outcome(NamedTuple):
     awaits_log: bool = False
 
 
-def outcome_of(watcher: Watcher, sighting: LaunchState, planned: PlannedTrial) -> Outcome:
+def outcome_of(watcher: Watcher, state: LaunchState, planned: PlannedTrial) -> Outcome:
     """Judge a trial that has ended by the result that its job wrote, and failing that by EMR's states and logs."""
-    step, cluster = sighting.steps.get(planned.id), sighting.cluster
-    result = _written_result(watcher.ledger, sighting, planned)
+    step, cluster = state.steps.get(planned.id), state.cluster
+    result = _written_result(watcher.ledger, state, planned)
     if result and result.status == "ok":
         outcome = Outcome(result)
     elif result and not (step and step.state in ("CANCELLED", "INTERRUPTED")):
@@ -39,39 +39,40 @@ def outcome_of(watcher: Watcher, sighting: LaunchState, planned: PlannedTrial) -
         result.error = "\n".join(filter(None, [result.error, hint, log]))
         outcome = Outcome(result, "job")
     else:
-        cause = _cause(watcher, sighting, planned)
+        cause = _cause(watcher, state, planned)
         result = TrialResult.of_failure(cause.text, planned.trial)
         result.bad_input = cause.blame == "settings"
-        ended = (step and step.ended) or (cluster and cluster.ended) or sighting.seen
+        ended = (step and step.ended) or (cluster and cluster.ended) or state.seen
         outcome = Outcome(result, cause.blame, cause.awaits_log and time.time() < ended + diagnosis.LOG_WAIT_SECONDS)
-    _add_cluster_figures(result, sighting, planned.id)
+    _add_cluster_figures(result, state, planned.id)
     return outcome
 
 
-def _written_result(ledger: Ledger, sighting: LaunchState, planned: PlannedTrial) -> TrialResult | None:
-    address = f"{attempt_folder(ledger.address, sighting.launch, planned.id)}/{RESULT}"
+def _written_result(ledger: Ledger, state: LaunchState, planned: PlannedTrial) -> TrialResult | None:
+    address = f"{attempt_folder(ledger.address, state.launch, planned.id)}/{RESULT}"
+    content = ledger.account.read(address)
     try:
-        return TrialResult.model_validate_json(content) if (content := ledger.account.read(address)) else None
-    except ValidationError:
-        return TrialResult.of_failure(f"{address} is damaged, or from another version of osdsc", planned.trial)
+        return TrialResult.parse(content, address) if content else None
+    except InputError as error:
+        return TrialResult.of_failure(str(error), planned.trial)
 
 
-def _cause(watcher: Watcher, sighting: LaunchState, planned: PlannedTrial) -> Cause:
-    account, cluster, step = watcher.ledger.account, sighting.cluster, sighting.steps.get(planned.id)
+def _cause(watcher: Watcher, state: LaunchState, planned: PlannedTrial) -> Cause:
+    account, cluster, step = watcher.ledger.account, state.cluster, state.steps.get(planned.id)
     if not cluster:
         return Cause("the trial left no result, and EMR has no record of its cluster", "aws")
     ran_to_its_end = step is not None and step.state in ("COMPLETED", "FAILED")
     if not cluster.alive and (cluster.reason_code == "INSTANCE_FAILURE" or not ran_to_its_end):
-        return diagnosis.of_cluster(account, cluster, sighting.launch.emr.start_minutes * 60)
+        return diagnosis.of_cluster(account, cluster, state.launch.emr.start_minutes * 60)
     if not step:
         return Cause(f"the trial left no result, and {cluster.id} has no step for it", "aws")
     if not ran_to_its_end:
         return Cause(f"step {step.id} was {step.state.lower()}", "user" if step.state == "CANCELLED" else "aws")
-    return diagnosis.of_step(account, cluster, step, (planned.emr or sighting.launch.emr).deadline_minutes * 60)
+    return diagnosis.of_step(account, cluster, step, (planned.emr or state.launch.emr).deadline_minutes * 60)
 
 
-def _add_cluster_figures(result: TrialResult, sighting: LaunchState, trial_id: str) -> None:
-    launch, cluster, step = sighting.launch, sighting.cluster, sighting.steps.get(trial_id)
+def _add_cluster_figures(result: TrialResult, state: LaunchState, trial_id: str) -> None:
+    launch, cluster, step = state.launch, state.cluster, state.steps.get(trial_id)
     emr = launch.emr
     result.hardware |= {
         "emr_release": emr.release,
@@ -83,7 +84,7 @@ def _add_cluster_figures(result: TrialResult, sighting: LaunchState, trial_id: s
     if not cluster or not step:
         return
     result.hardware["emr_cluster"] = cluster.id
-    ready = max(cluster.ready or step.started or cluster.ended or sighting.seen, step.created)
+    ready = max(cluster.ready or step.started or cluster.ended or state.seen, step.created)
     result.provisioning_seconds = ready - step.created
     result.queue_seconds = max(0, step.started - ready) if step.started else None
     # The trials that a cluster was started for share the price of starting it.
@@ -109,15 +110,17 @@ class Collector:
         latest, awaits_log = self.watcher.latest(), False
         news: dict[str, list[str]] = {}
         for planned in self.folder.pending():
-            if not (sighting := latest.get(planned.id)) or sighting.is_active(planned.id):
+            if not (state := latest.get(planned.id)) or state.is_active(planned.id):
                 continue
-            before = self.outcomes.get(key := (sighting.launch.token, planned.id))
+            before = self.outcomes.get(key := (state.launch.token, planned.id))
             if before and not before.awaits_log:
                 continue
-            outcome = outcome_of(self.watcher, sighting, planned)
+            outcome = outcome_of(self.watcher, state, planned)
             if outcome.blame is None:
                 self._download(
-                    planned, outcome.result, attempt_folder(self.watcher.ledger.address, sighting.launch, planned.id)
+                    planned,
+                    outcome.result,
+                    attempt_folder(self.watcher.ledger.address, state.launch, planned.id),
                 )
             self.folder.record(planned, outcome.result)
             self.outcomes[key] = outcome
@@ -133,7 +136,7 @@ class Collector:
         total = len(self.folder.experiment.trials)
         with progress() as show:
             for awaits_log in polled(self._gather_and_tidy):
-                busy = [str(each) for each in self.watcher.sightings if each.active or each.billing]
+                busy = [str(each) for each in self.watcher.states if each.active or each.billing]
                 if not busy and not awaits_log:
                     return
                 done = f"{len(self.folder.rows())} of {total} trials done"
@@ -164,3 +167,17 @@ class Collector:
 
 def _headline(result: TrialResult) -> str:
     return f"failed: {(result.error or '').partition(chr(10))[0]}" if result.status == "failed" else "done"
+
+
+def collect_folder(address: str) -> RunFolder:
+    """A folder with the trials that have ended so far."""
+    collector = collector_for(address, None, None)
+    with collector.folder.locked():
+        collector.gather()
+    return collector.folder
+
+
+def collector_for(run: str, profile: str | None, out: Path | None) -> Collector:
+    reference = RunReference.of(run, profile)
+    folder, pointer = reference.open_folder(out)
+    return Collector(Watcher(reference.ledger), folder, away=pointer.away)

@@ -14,20 +14,20 @@ from osdsc.errors import InputError, OsdscError
 from osdsc_cli.config.experiment import Experiment, PlannedTrial
 from osdsc_cli.console import print_json, print_table, progress, say, warn
 from osdsc_cli.emr.aws.account import Account
-from osdsc_cli.emr.aws.errors import AwsError
 from osdsc_cli.emr.aws.polling import polled
 from osdsc_cli.emr.aws.send_once import send_once
 from osdsc_cli.emr.run.collect import Collector
 from osdsc_cli.emr.run.ledger import Ledger, LedgerChanged, attempt_folder
 from osdsc_cli.emr.run.locate import POINTER, Pointer
-from osdsc_cli.emr.run.planning import TRIAL, Order, Planner, check_sweep, settings_of
+from osdsc_cli.emr.run.planning import TRIAL, PlannedLaunch, Planner, check_sweep, settings_of
 from osdsc_cli.emr.run.staging import Stager, upload_package
 from osdsc_cli.emr.run.watch import Watcher
-from osdsc_cli.runs.folder import RECORD, RunFolder, RunRecord, default_path
+from osdsc_cli.exit_codes import AWS_FAILED, TERMINATED
+from osdsc_cli.runs.folder import RECORD, RunFolder, default_path
+from osdsc_cli.runs.record import RunRecord
 from osdsc_cli.runs.summary import finish_run
 
-TERMINATED = 128 + signal.SIGTERM
-ROUNDS_AGAINST_A_RIVAL = 5
+START_ATTEMPTS = 5  # While another process is starting the same run.
 
 
 class Terminated(BaseException):
@@ -61,6 +61,8 @@ def run_on_emr(
     say(f"{account}, as {account.caller}")
     record = RunRecord.of(experiment)
     ledger = Ledger.open(account, pointer.address, record)
+    if ledger.has_sent:  # Its settings stand, even where a default has changed since.
+        record = ledger.record()
     is_new = not (path / RECORD).exists()
     folder = RunFolder.open(path, record)
     collector = Collector(Watcher(ledger), folder, away=False)
@@ -108,7 +110,7 @@ def explaining_interruption(collector: Collector) -> Iterator[None]:
         yield
     except (KeyboardInterrupt, Exception):
         watcher, run = collector.watcher, shlex.quote(str(collector.folder.path))
-        over = {each.launch.token for each in watcher.sightings if not (each.active or each.billing)}
+        over = {each.launch.token for each in watcher.states if not (each.active or each.billing)}
         if live := [each for each in watcher.ledger.launches if each.sent and each.token not in over]:
             places = dict.fromkeys(each.cluster_id or f"a cluster named {each.name!r}" for each in live)
             warn(f"the run carries on, on {', '.join(places)} in {watcher.ledger.entries.region}")
@@ -123,7 +125,7 @@ def explaining_interruption(collector: Collector) -> Iterator[None]:
 def _start_what_is_missing(collector: Collector, cluster_id: str | None) -> None:
     folder, watcher = collector.folder, collector.watcher
     known_failures = {planned.id for planned in folder.pending() if folder.result(planned)}
-    for rounds_left in reversed(range(ROUNDS_AGAINST_A_RIVAL)):
+    for attempts_left in reversed(range(START_ATTEMPTS)):
         if watcher.ledger.has_sent:
             say(f"reattaching to {watcher.ledger.address}")
         try:
@@ -131,7 +133,7 @@ def _start_what_is_missing(collector: Collector, cluster_id: str | None) -> None
                 _start(collector, trials, cluster_id)
             return
         except LedgerChanged:
-            if not rounds_left:
+            if not attempts_left:
                 raise
             watcher.ledger.reload()
 
@@ -143,8 +145,8 @@ def _trials_to_start(collector: Collector, known_failures: set[str]) -> list[Pla
     """
     watcher = collector.watcher
     with progress() as show:
-        for sightings in polled(watcher.look):
-            if not any(each.in_doubt for each in sightings):
+        for states in polled(watcher.look):
+            if not any(each.in_doubt for each in states):
                 break
             show("checking whether an earlier request took effect")
     collector.gather()
@@ -162,47 +164,47 @@ def _start(collector: Collector, trials: list[PlannedTrial], cluster_id: str | N
     folder, ledger = collector.folder, collector.watcher.ledger
     account, s3 = ledger.account, settings_of(trials[0]).s3
     planner = Planner(account, ledger.address, cluster_id)
-    orders = planner.plan(trials)
+    plans = planner.plan(trials)
     planner.preflight.conclude()
     if not collector.watcher.running:  # Otherwise an output that exists may be a running trial's.
         folder.check_outputs()
 
     upload_package(account, s3)
     stager = Stager(account, s3)
-    for order in orders:
-        for planned in order.trials:
-            attempt = attempt_folder(ledger.address, order.launch, planned.id)
-            trial = stager.stage(folder.start(planned, default_labels=order.labels[planned.id]), attempt)
+    for plan in plans:
+        for planned in plan.trials:
+            attempt = attempt_folder(ledger.address, plan.launch, planned.id)
+            trial = stager.stage(folder.start(planned, default_labels=plan.labels[planned.id]), attempt)
             account.upload(trial.model_dump_json().encode(), f"{attempt}/{TRIAL}")
     ledger.publish(folder.run_record)
     say(f"the run's address is {ledger.address}")
-    for order in orders:
-        _send(ledger, order)
+    for plan in plans:
+        _send(ledger, plan)
 
 
-def _send(ledger: Ledger, order: Order) -> None:
-    launch = order.launch
+def _send(ledger: Ledger, plan: PlannedLaunch) -> None:
+    launch = plan.launch
 
     def note(sent: float | None) -> None:
         launch.sent = sent
         ledger.save()
 
     ledger.launches.append(launch)
-    launch.cluster_id = send_once(ledger.account, order.request, note)
-    say(f"{launch.cluster_id}: {order}")
+    launch.cluster_id = send_once(ledger.account, plan.request, note)
+    say(f"{launch.cluster_id}: {plan}")
     ledger.save()
 
 
 def cancel_run(watcher: Watcher) -> list[str]:
     """Returns the clusters on which something was stopped."""
     stopped = watcher.cancel()
-    for sighting in stopped:
-        launch = sighting.launch
+    for state in stopped:
+        launch = state.launch
         stays = f"the cluster stays up until it idles, or `osdsc cluster down {launch.cluster_id}`"
         say(f"{launch.cluster_id}: " + (f"steps cancelled; {stays}" if launch.shared else "terminating"))
     if not stopped:
         say("nothing is running")
-    return [str(sighting.launch.cluster_id) for sighting in stopped]
+    return [str(state.launch.cluster_id) for state in stopped]
 
 
 def run_fields(watcher: Watcher) -> dict[str, Any]:
@@ -213,7 +215,7 @@ def run_fields(watcher: Watcher) -> dict[str, Any]:
 
 
 def cost_line(watcher: Watcher) -> str:
-    bases = " and ".join(dict.fromkeys(each.launch.price.basis for each in watcher.sightings))
+    bases = " and ".join(dict.fromkeys(each.launch.price.basis for each in watcher.states))
     return ("unknown" if watcher.cost is None else f"${watcher.cost:,.2f}") + (f" ({bases})" if bases else "")
 
 
@@ -221,7 +223,7 @@ def finish(collector: Collector, as_json: bool) -> int:
     watcher = collector.watcher
     code = finish_run(collector.folder, as_json, run_fields(watcher) | {"cost": watcher.cost})
     say(f"estimated cost of the run: {cost_line(watcher)}")
-    return AwsError.exit_code if "aws" in collector.blames().values() else code
+    return AWS_FAILED if "aws" in collector.blames().values() else code
 
 
 def _print_detached(collector: Collector, as_json: bool) -> int:
@@ -249,13 +251,13 @@ def _print_plan(
     if (path / RECORD).exists():
         trials = RunFolder.open(path, record).pending()
     planner = Planner(account, address, cluster_id, online=online)
-    orders = planner.plan(trials)
+    plans = planner.plan(trials)
     if as_json:
-        print_json({"address": address, "launches": [order.fields() for order in orders]})
-    for order in orders:
-        say(f"{order.operation}: {order}")
+        print_json({"address": address, "launches": [plan.fields() for plan in plans]})
+    for plan in plans:
+        say(f"{plan.operation}: {plan}")
         if not as_json:
-            print_json(order.request)
-        if order.projections:
-            say(order.forecast())
+            print_json(plan.request)
+        if plan.projections:
+            say(plan.forecast())
     planner.preflight.conclude()

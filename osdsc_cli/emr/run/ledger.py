@@ -5,19 +5,19 @@
                        trials/0001/<launch>/    trial.json, result.json, and the outputs that have no other place
 """
 
-import json
 from typing import Self
 
 from pydantic import BaseModel
 
 from osdsc.errors import InputError
+from osdsc.trials.stored import FORMAT, read_record
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.emr.aws.account import Account, split
 from osdsc_cli.emr.aws.errors import AwsError, Refused
 from osdsc_cli.emr.plan.machines import Price
-from osdsc_cli.runs.folder import RECORD, RunRecord
+from osdsc_cli.runs.folder import RECORD
+from osdsc_cli.runs.record import RunRecord
 
-FORMAT = 1
 LAUNCHES = "launches.json"
 
 
@@ -61,13 +61,7 @@ class Ledger:
     def load(cls, account: Account, address: str) -> Self | None:
         if not (reply := account.fetch(origin := f"{address}/{LAUNCHES}")):
             return None
-        try:
-            version = json.loads(reply["Body"])["format"]
-            entries = Entries.model_validate_json(reply["Body"]) if version == FORMAT else None
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{origin} is damaged") from error
-        if not entries:
-            raise InputError(f"{origin} has format {version}, and this osdsc reads format {FORMAT}")
+        entries = read_record(Entries, "launches", reply["Body"], origin)
         if entries.account != account.id:
             raise InputError(f"{address} ran in account {entries.account}, and these credentials are for {account.id}")
         if any(launch.sent for launch in entries.launches):

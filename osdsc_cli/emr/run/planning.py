@@ -11,10 +11,10 @@ from osdsc.io import open_source, storage
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.config.experiment import Experiment, PlannedTrial
 from osdsc_cli.emr import clusters
-from osdsc_cli.emr.aws.account import Account
+from osdsc_cli.emr.aws.account import Account, Request
 from osdsc_cli.emr.plan.machines import Catalog
 from osdsc_cli.emr.plan.preflight import Preflight, Projection
-from osdsc_cli.emr.plan.requests import STEP_SETTINGS, STEPS_PER_REQUEST, Request, cluster_request, step_request
+from osdsc_cli.emr.plan.requests import STEP_SETTINGS, STEPS_PER_REQUEST, cluster_request, step_request
 from osdsc_cli.emr.run.collect import RESULT
 from osdsc_cli.emr.run.ledger import Launch, attempt_folder
 
@@ -25,7 +25,7 @@ WHOLE_RUN_SETTINGS = ("s3", "region", "profile")
 
 
 @dataclass
-class Order:
+class PlannedLaunch:
     """A launch that is ready to be sent."""
 
     launch: Launch
@@ -90,7 +90,7 @@ class Planner:
         self._open = cache(open_source)
         self.preflight = Preflight(account if online else None)
 
-    def plan(self, trials: Sequence[PlannedTrial]) -> list[Order]:
+    def plan(self, trials: Sequence[PlannedTrial]) -> list[PlannedLaunch]:
         """Trials that need the same machines share a cluster, in groups that fit one request.
 
         Every step is then inside its RunJobFlow, so each cluster does its work and ends with nobody watching.
@@ -101,12 +101,12 @@ class Planner:
             planned = planned.model_copy(update={"emr": settings_of(planned).model_copy(update=actual)})
             groups.setdefault(settings_of(planned).model_dump_json(exclude=set(STEP_SETTINGS)), []).append(planned)
         return [
-            self._order(group[start : start + STEPS_PER_REQUEST])
+            self._plan_launch(group[start : start + STEPS_PER_REQUEST])
             for group in groups.values()
             for start in range(0, len(group), STEPS_PER_REQUEST)
         ]
 
-    def _order(self, trials: list[PlannedTrial]) -> Order:
+    def _plan_launch(self, trials: list[PlannedTrial]) -> PlannedLaunch:
         emr, run_id, token = settings_of(trials[0]), self._address.rpartition("/")[2], secrets.token_hex(4)
         worker, primary = self._catalog.nodes(emr)
         launch = Launch(
@@ -137,4 +137,4 @@ class Planner:
         else:
             self.preflight.check_new_cluster(emr, self._catalog)
             request = cluster_request(launch.name, emr, self._owner, run_id=run_id, steps=steps)
-        return Order(launch, request, trials, labels, list(filter(None, projections)))
+        return PlannedLaunch(launch, request, trials, labels, list(filter(None, projections)))

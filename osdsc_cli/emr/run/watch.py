@@ -60,53 +60,53 @@ class LaunchState:
 class Watcher:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger, self._account = ledger, ledger.account
-        self.sightings: list[LaunchState] = []
+        self.states: list[LaunchState] = []
 
     def look(self) -> list[LaunchState]:
         """Ask EMR about every launch that may have changed."""
-        over = {each.launch.token: each for each in self.sightings if not (each.active or each.billing)}
-        self.sightings = [
+        over = {each.launch.token: each for each in self.states if not (each.active or each.billing)}
+        self.states = [
             over.get(launch.token) or self._look_at(launch) for launch in self.ledger.launches if launch.sent
         ]
-        return self.sightings
+        return self.states
 
     def latest(self) -> dict[str, LaunchState]:
         """The last attempt at each trial."""
-        return {trial_id: sighting for sighting in self.sightings for trial_id in sighting.launch.trials}
+        return {trial_id: state for state in self.states for trial_id in state.launch.trials}
 
     @property
     def running(self) -> bool:
-        return any(sighting.active for sighting in self.sightings)
+        return any(state.active for state in self.states)
 
     @property
     def cost(self) -> float | None:
-        costs = [sighting.cost for sighting in self.sightings]
+        costs = [state.cost for state in self.states]
         return None if None in costs else sum(filter(None, costs))
 
     def end_overdue(self) -> None:
         """End the run's own clusters that have nothing left to do, or that do not start."""
-        for sighting in self.sightings:
-            if sighting.billing and (cluster := sighting.cluster):
-                late = sighting.seen - cluster.created > sighting.launch.emr.start_minutes * 60
-                if (cluster.state in STARTING and late) or (cluster.state == "WAITING" and not sighting.active):
+        for state in self.states:
+            if state.billing and (cluster := state.cluster):
+                late = state.seen - cluster.created > state.launch.emr.start_minutes * 60
+                if (cluster.state in STARTING and late) or (cluster.state == "WAITING" and not state.active):
                     self._account.call("emr", "TerminateJobFlows", JobFlowIds=[cluster.id])
 
     def cancel(self) -> list[LaunchState]:
         """End the run's own clusters, and cancel its steps on long-lived ones. Returns what was stopped."""
         stopped: dict[str, LaunchState] = {}
-        for sightings in polled(self.look):
-            for sighting in sightings:
-                if sighting.launch.token not in stopped and sighting.cluster and self._stop(sighting, sighting.cluster):
-                    stopped[sighting.launch.token] = sighting
-            if not any(each.in_doubt and each.launch.token not in stopped for each in sightings):
+        for states in polled(self.look):
+            for state in states:
+                if state.launch.token not in stopped and state.cluster and self._stop(state, state.cluster):
+                    stopped[state.launch.token] = state
+            if not any(each.in_doubt and each.launch.token not in stopped for each in states):
                 break
         return list(stopped.values())
 
-    def _stop(self, sighting: LaunchState, cluster: ClusterStatus) -> bool:
-        if sighting.billing:
+    def _stop(self, state: LaunchState, cluster: ClusterStatus) -> bool:
+        if state.billing:
             self._account.call("emr", "TerminateJobFlows", JobFlowIds=[cluster.id])
             return True
-        step_ids = [step.id for trial_id, step in sighting.steps.items() if sighting.is_active(trial_id)]
+        step_ids = [step.id for trial_id, step in state.steps.items() if state.is_active(trial_id)]
         if step_ids:
             self._account.call(
                 "emr", "CancelSteps", ClusterId=cluster.id, StepIds=step_ids, StepCancellationOption="SEND_INTERRUPT"

@@ -131,8 +131,7 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         if self.model_ is None:
             raise InputError("an estimator fitted to a precomputed affinity cannot label new rows")
-        with thread_pool(self._threads()):
-            return self.model_.predict(X)
+        return self.model_.predict(X, threads=self._threads())
 
     def _threads(self) -> int:
         """As in joblib, -1 is every core and -2 all but one. None is every core too."""

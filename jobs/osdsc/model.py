@@ -9,23 +9,27 @@ import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
 from osdsc.features.feature_map import FeatureMap
-from osdsc.io import storage
+from osdsc.io import names, storage
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import CellIndex
-from osdsc.neighbors.search import choose_probes, exact_sample
+from osdsc.neighbors.recall import exact_sample
+from osdsc.neighbors.search import choose_probes
 from osdsc.runtime.kernels import FloatRows, IntRows, Ints, kernel
-from osdsc.runtime.threads import in_blocks
+from osdsc.runtime.threads import in_blocks, thread_pool
 from osdsc.runtime.wording import listed
 from osdsc.scores import as_rows
 
 FORMAT = 1
+# What a file of this format holds, whatever fields the classes gain.
+_STORED = ("points", "labels", "n_features", "medians", "feature_names", "seed")
+_STORED_OF_MAP = ("cosine", "center", "scales", "axes")
 
 _MAX_ROWS = 100_000
 _MAX_VALUES = 2**24
@@ -63,55 +67,65 @@ class Model:
         feature_names: Sequence[str] | None = None,
     ) -> Self:
         """From finite raw rows and their labels: all of them, or a sample drawn at `keep_rates`."""
-        # A map that centres was fitted to dense rows, however they were stored.
-        dense, rows = isinstance(points, np.ndarray) or feature_map.center is not None, np.flatnonzero(labels >= 0)
-        n_rows, n_features = points.shape
-        row_values = _map(feature_map, points[:1], dense)[1].shape[1] if dense else 2 * points.nnz / n_rows
+        rows, (n_rows, n_features) = np.flatnonzero(labels >= 0), points.shape
+        row_values = 2 * points.nnz / n_rows if feature_map.sparse else feature_map.width(n_features)
         rates = keep_rates(np.bincount(labels[rows]), row_values)
         rows = rows[np.random.default_rng(seed).random(len(rows)) < rates[labels[rows]]]
         medians = None
         if isinstance(points, np.ndarray):
             medians = np.median(points[:: math.ceil(points.size / _MEDIAN_VALUES)], axis=0)
-        usable, mapped = _map(feature_map, points[rows], dense)
-        names = None if feature_names is None else tuple(feature_names)
-        return cls(feature_map, mapped, labels[rows[usable]].astype(np.int32), n_features, medians, names, seed)
+        usable, mapped = feature_map.transform(points[rows])
+        titles = None if feature_names is None else tuple(feature_names)
+        return cls(feature_map, mapped, labels[rows[usable]].astype(np.int32), n_features, medians, titles, seed)
 
-    def predict(self, points: Any, feature_names: Sequence[str] | None = None) -> NDArray[np.int32]:
+    def predict(
+        self, points: Any, feature_names: Sequence[str] | None = None, *, threads: int | Literal["auto"] = "auto"
+    ) -> NDArray[np.int32]:
         """A label for each finite raw row, whatever rows come with it. Named columns may come in any order."""
-        feature_names = getattr(points, "columns", None) if feature_names is None else feature_names
+        feature_names = getattr(points, "columns", ()) if feature_names is None else feature_names
         points = as_rows(points)
-        columns, search = self._columns_of(points, feature_names), self._search
-        labels, dense = np.full(points.shape[0], -1, np.int32), isinstance(self.points, np.ndarray)
+        columns = self.find_columns(points.shape[1], feature_names, is_sparse=not isinstance(points, np.ndarray))
+        labels = np.full(points.shape[0], -1, np.int32)
 
         def predict_block(start: int, stop: int) -> None:
-            block = points[start:stop] if columns is None else points[start:stop][:, columns]
+            block = points[start:stop][:, columns]
             if block.shape[1] < self.n_features:
                 block.resize(stop - start, self.n_features)
-            usable, mapped = _map(self.feature_map, block, dense)
+            usable, mapped = self.feature_map.transform(block)
             if usable.any():
                 labels[start:stop][usable] = _vote(*search(mapped), self.labels)
 
-        in_blocks(predict_block, len(labels), int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)))
+        with thread_pool(threads):
+            search = self._search
+            in_blocks(predict_block, len(labels), int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)))
         return labels
 
-    def _columns_of(self, points: Any, feature_names: Sequence[str] | None) -> list[int] | None:
-        """Where the model's features stand among the input's; None when they are the same."""
-        if self.feature_names and feature_names is not None and tuple(feature_names) != self.feature_names:
-            places = {name: place for place, name in enumerate(feature_names)}
-            if missing := [name for name in self.feature_names if name not in places]:
+    def find_columns(self, width: int, feature_names: Sequence[str], *, is_sparse: bool) -> list[int] | slice:
+        """Where the model's features stand among an input's: by name if both have names, and else as they come."""
+        given = tuple(map(str, feature_names))
+        if self.feature_names and given and given != self.feature_names:
+            exact_places = {name: place for place, name in enumerate(given)}
+            places = {
+                name: exact_places[name] if name in exact_places else names.find(name, given)
+                for name in self.feature_names
+            }
+            if missing := [name for name, place in places.items() if place is None]:
                 raise InputError(f"the model needs features that the input lacks: {listed(missing)}")
-            return [places[name] for name in self.feature_names]
+            if len(set(places.values())) < len(places):
+                raise InputError(
+                    f"the model's features differ only in case or spacing, so name them exactly: {listed(places)}"
+                )
+            return [place for place in places.values() if place is not None]
         # A LIBSVM file is only as wide as the last column that it uses.
-        width = points.shape[1]
-        if width > self.n_features or (width < self.n_features and isinstance(points, np.ndarray)):
+        if width > self.n_features or (width < self.n_features and not is_sparse):
             raise InputError(f"the model was fitted to {self.n_features:,} features, and the input has {width:,}")
-        return None
+        return slice(None)
 
     @cached_property
     def _search(self) -> Callable[[Any], Neighbors]:
         """How hard it tries depends on the model alone, never on the queries."""
         points, k = self.points, min(_VOTERS, len(self.labels))
-        if not isinstance(points, np.ndarray):
+        if self.feature_map.sparse:
             from osdsc.neighbors.sparse_search import SparseIndex
 
             lists = SparseIndex(points)
@@ -127,9 +141,9 @@ class Model:
         return {name: value for name, value in vars(self).items() if name != "_search"}
 
     def save(self, uri: str) -> None:
-        fields = self.__getstate__()
-        fields |= {f"map_{name}": value for name, value in fields.pop("feature_map")._asdict().items()}
-        if not isinstance(self.points, np.ndarray):
+        fields = {name: getattr(self, name) for name in _STORED}
+        fields |= {f"map_{name}": getattr(self.feature_map, name) for name in _STORED_OF_MAP}
+        if self.feature_map.sparse:
             fields |= {name: getattr(self.points, name) for name in ("data", "indices", "indptr")} | {"points": None}
         arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
         header = {name: value for name, value in fields.items() if name not in arrays}
@@ -149,36 +163,23 @@ class Model:
 
     @classmethod
     def _from_fields(cls, fields: dict[str, Any]) -> Self:
-        feature_map = FeatureMap(*(fields[f"map_{name}"] for name in FeatureMap._fields))
+        is_sparse = "indptr" in fields
+        feature_map = FeatureMap(**{name: fields[f"map_{name}"] for name in _STORED_OF_MAP}, sparse=is_sparse)
         points, labels, n_features = fields["points"], fields["labels"].astype(np.int32), fields["n_features"]
-        if not (dense := points is not None):
+        if is_sparse:
             from scipy import sparse
 
             points = sparse.csr_array((fields["data"], fields["indices"], fields["indptr"]), (len(labels), n_features))
             points.check_format()
-        names = fields["feature_names"] and tuple(fields["feature_names"])
+        titles = fields["feature_names"] and tuple(fields["feature_names"])
         # The kernels check no bounds.
-        if points.shape != (len(labels), _map(feature_map, np.ones((1, n_features)), dense)[1].shape[1]):
+        if points.shape != (len(labels), feature_map.transform(np.ones((1, n_features)))[1].shape[1]):
             raise ValueError("the arrays' shapes disagree")
-        return cls(feature_map, points, labels, n_features, fields["medians"], names, fields["seed"])
+        return cls(feature_map, points, labels, n_features, fields["medians"], titles, fields["seed"])
 
 
-def _map(feature_map: FeatureMap, points: Any, dense: bool) -> tuple[NDArray[np.bool_], Any]:
-    """Which rows have a place in the map's space, and those rows there, dense or sparse as asked."""
-    if not dense:
-        from osdsc.sparse import map_rows
-
-        return map_rows(feature_map, points)
-    points = points if isinstance(points, np.ndarray) else points.toarray()
-    usable = feature_map.usable(points)
-    return usable, feature_map.apply(points if usable.all() else points[usable])
-
-
-def save_embedding(uri: str, embedding: np.ndarray, eigenvalues: np.ndarray, usable: np.ndarray | None = None) -> None:
-    """Write `embedding` and `eigenvalues` to a .npz file. Rows outside the input's `usable` mask get zeros."""
-    if usable is not None and not usable.all():
-        embedding, of_usable = np.zeros((len(usable), embedding.shape[1]), embedding.dtype), embedding
-        embedding[usable] = of_usable
+def save_embedding(uri: str, embedding: np.ndarray, eigenvalues: np.ndarray) -> None:
+    """Write `embedding` and `eigenvalues` to a .npz file."""
     _write(uri, format=FORMAT, embedding=embedding, eigenvalues=eigenvalues)
 
 

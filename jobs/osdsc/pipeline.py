@@ -1,122 +1,185 @@
-"""The method, stage by stage: features, neighbours, affinity, eigenvectors, labels.
+"""The method: features, neighbours, affinity, eigenvectors, labels. `cluster_points` calls the five in order.
 
-Each function does one stage and hands on to the next, so a caller enters wherever its input fits.
+A user's own graph enters at the third stage, and so does Spark, whose tasks have done the first two.
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
-from osdsc.features.duplicates import collapse
-from osdsc.features.feature_map import fit_feature_map, sample_rows
+from osdsc.features import Matrix
+from osdsc.features.nodes import Nodes, to_nodes
 from osdsc.graph import Graph
-from osdsc.graph.affinity import build_graph, from_matrix
+from osdsc.graph.affinity import build_graph, from_matrix, list_length
 from osdsc.graph.coarsen import subgraph
-from osdsc.graph.components import Locate, find_components, join_components
-from osdsc.labelling import MOSTLY_ARBITRARY, embed_and_label
-from osdsc.labels import second_opinions
+from osdsc.graph.components import Affinity, Locate, connect, find_components
+from osdsc.labels import Labeling, number_by_size
+from osdsc.labels.assign import MOSTLY_ARBITRARY, assign_labels
+from osdsc.labels.classic import plain_kmeans
 from osdsc.labels.count import USUAL_K
-from osdsc.labels.second_opinions import FEW_NEIGHBORS
+from osdsc.labels.second_opinions import reconsider
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
-from osdsc.result import Fit, number_by_size
+from osdsc.result import Fit, RowMap
 from osdsc.runtime.grouping import inverse, take
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
+from osdsc.spectrum.solve import Solution, embed, find_eigenvectors
 
 _LOW_RECALL = 0.5
 _CLEAR = 0.05
-_SPECK = 0.1  # Of the largest component's size over k.
+_HIGH_RESIDUAL = 0.1
+_TINY_COMPONENT = 0.1  # Of the largest component's size over k.
 _COSTLY_CUT = 0.5  # An eigenvalue.
 _PLAUSIBLE_CLUSTER = 8  # Nodes.
 
 
-def cluster_points(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
+def cluster_points(rows: Matrix, settings: Clustering, watch: Stopwatch) -> Fit:
     """Cluster the finite rows of a dense array or a scipy sparse matrix."""
-    check_cluster_count(settings, points.shape[0], "rows")
+    settings.check_row_count(rows.shape[0])
+    rng = np.random.default_rng(settings.seed)
     with thread_pool(settings.threads):
-        if isinstance(points, np.ndarray):
-            return _cluster_dense(points, settings, watch)
-        from osdsc.sparse import cluster_sparse
+        with watch.stage("features"):
+            nodes = to_nodes(rows, settings)
+            settings.check_distinct_count(len(nodes.counts))
+            row_map = RowMap.keeping(nodes.usable, "rows of zeros, which have no direction under cosine")
+        if settings.method == "kmeans" or len(nodes.counts) == 1:
+            return _without_graph(nodes, settings, watch).for_rows(row_map).in_space(nodes.feature_map)
+        with watch.stage("neighbors"):
+            order, neighbors, recall = find_neighbors(nodes.points, settings.for_search(rows.shape[0]))
+            row_map = row_map.then(take(inverse(order), nodes.of_usable))
 
-        return cluster_sparse(points, settings, watch)
+        def locate(some: NDArray[np.int64]) -> NDArray[np.float32]:
+            return nodes.coordinates(order[some])
+
+        with watch.stage("affinity"):
+            graph = build_graph(neighbors.first(list_length(neighbors, settings)), take(nodes.counts, order), settings)
+            affinity = connect(graph, locate, rng)
+        with watch.stage("eigenvectors"):
+            solution = find_eigenvectors(affinity, settings, rng)
+        with watch.stage("labels"):
+            labeling = reconsider(assign_labels(affinity, solution, settings, rng), graph, locate, neighbors, settings)
+            if nodes.feature_map.sparse and settings.assign_labels == "cut":
+                from osdsc.labels.centroids import is_like_text, settle
+
+                if is_like_text(nodes.points, neighbors):
+                    labels = settle(nodes.points, neighbors, nodes.counts, labeling.labels, settings)
+                    labeling = labeling._replace(labels=labels)
+        fit = with_recall(_describe(affinity, solution, labeling, settings), recall)
+        return fit.for_rows(row_map).in_space(nodes.feature_map)
 
 
-def cluster_affinity(affinity: Any, settings: Clustering, watch: Stopwatch) -> Fit:
+def _without_graph(nodes: Nodes, settings: Clustering, watch: Stopwatch) -> Fit:
+    """Labels of the usable rows, by the k-means baseline or because they are all the same."""
+    if len(nodes.counts) == 1:
+        return Fit(nodes.of_usable)
+    with watch.stage("labels"):
+        points = nodes.points[nodes.of_usable]
+        return Fit(number_by_size(plain_kmeans(points, int(settings.n_clusters), settings.seed)))
+
+
+def cluster_neighbors(
+    neighbors: Neighbors, counts: NDArray[np.float64], locate: Locate, settings: Clustering, watch: Stopwatch
+) -> Fit:
+    """Cluster distinct points from their full neighbour lists; point i stands for `counts[i]` rows."""
+    with watch.stage("affinity"):
+        graph = build_graph(neighbors.first(list_length(neighbors, settings)), counts, settings)
+    fit = cluster_graph(graph, locate, settings, watch)
+    with watch.stage("labels"):
+        found = reconsider(
+            Labeling(fit.labels, fit.arbitrary, tuple(fit.k_evidence)), graph, locate, neighbors, settings
+        )
+    return replace(fit, labels=found.labels, k_evidence=list(found.k_evidence), notes=[*fit.notes, *found.notes])
+
+
+def cluster_graph(graph: Graph, locate: Locate, settings: Clustering, watch: Stopwatch) -> Fit:
+    """Cluster a graph of rows, fine or already coarsened."""
+    rng = np.random.default_rng(settings.seed)
+    with watch.stage("affinity"):
+        settings.check_count(graph.n_nodes, "nodes")
+        affinity = connect(graph, locate, rng)
+    return _cut(affinity, settings, rng, watch)
+
+
+def cluster_affinity(matrix: Matrix, settings: Clustering, watch: Stopwatch) -> Fit:
     """Cluster the nodes of a user's own square matrix, dense or sparse."""
     if settings.method == "kmeans":
         raise InputError("method: kmeans needs features, and this input is a graph")
     with thread_pool(settings.threads):
         with watch.stage("affinity"):
-            graph = from_matrix(affinity)
-        return _cluster_without_specks(graph, settings, watch) or cluster_graph(graph, None, settings, watch)
+            graph = from_matrix(matrix)
+            components = find_components(graph)
+        linked = graph.volumes > 0
+        return _cluster_large_components(graph, components, settings, watch) or _cluster_part(
+            graph, linked, "nodes with no edge", settings, watch
+        )
 
 
-def _cluster_without_specks(graph: Graph, settings: Clustering, watch: Stopwatch) -> Fit | None:
-    """The large components alone, if they hold real clusters. Tiny ones cost nothing to cut off, and would use up k."""
+def _cluster_part(graph: Graph, kept: NDArray[np.bool_], others: str, settings: Clustering, watch: Stopwatch) -> Fit:
     with watch.stage("affinity"):
-        components = find_components(graph)
+        settings.check_count(int(kept.sum()), "nodes that have an edge")
+        graph = graph if kept.all() else subgraph(graph, kept)
+        affinity = Affinity(graph, find_components(graph), "given")
+    return _cut(affinity, settings, np.random.default_rng(settings.seed), watch).for_rows(RowMap.keeping(kept, others))
+
+
+def _cluster_large_components(
+    graph: Graph, components: NDArray[np.int32], settings: Clustering, watch: Stopwatch
+) -> Fit | None:
+    """The large components alone, if they hold real clusters. Tiny ones cost nothing to cut off, and would use up k."""
     sizes, k = np.bincount(components), settings.n_clusters
-    large = sizes > max(_SPECK * sizes.max(initial=0) / (USUAL_K if k == "auto" else k), 1)
+    large = sizes > max(_TINY_COMPONENT * sizes.max(initial=0) / (USUAL_K if k == "auto" else k), 1)
     if settings.assign_labels != "cut" or large[sizes > 1].all():
         return None
     n_large, n_components = int(np.count_nonzero(large)), int(np.count_nonzero(sizes > 1))
     if k != "auto" and not n_large < k <= sizes[large].sum() // settings.min_cluster_size:
         return None
-    fit = cluster_graph(subgraph(graph, large[components]), None, settings, watch)
+    others = "nodes in tiny components, which no edge ties to any cluster"
+    fit = _cluster_part(graph, large[components], others, settings, watch)
     # Only the cuts inside components are in question. Those of a social network look arbitrary too, but are cheap.
     found = int(fit.labels.max()) + 1
     is_arbitrary = (fit.arbitrary or 0) * (found - 1) > MOSTLY_ARBITRARY * max(found - n_large, 1)
     is_costly = bool((fit.eigenvalues[n_large : n_large + 1] > _COSTLY_CUT).any())
     if is_arbitrary and (is_costly or np.median(sizes[~large & (sizes > 1)]) >= _PLAUSIBLE_CLUSTER):
         return None
-    fit = fit.widen(large[components], "nodes in tiny components, which no edge ties to any cluster")
     return replace(fit, n_components=n_components)
 
 
-def check_cluster_count(settings: Clustering, count: int, things: str) -> None:
-    k = 1 if settings.n_clusters == "auto" else settings.n_clusters
-    if k > count:
-        raise InputError(f"cannot make k = {k:,} clusters from {count:,} {things}")
-    if k * settings.min_cluster_size > count and things == "rows":
-        raise InputError(
-            f"{count:,} rows are too few for {k:,} clusters of min_cluster_size {settings.min_cluster_size:,}"
-        )
-
-
-def check_distinct_count(settings: Clustering, count: int) -> None:
-    check_cluster_count(settings, count, "distinct row" + "s" * (count != 1))
-
-
-def _cluster_dense(points: NDArray[np.number], settings: Clustering, watch: Stopwatch) -> Fit:
-    with watch.stage("features"):
-        feature_map = fit_feature_map(points[sample_rows(len(points), settings)], settings)
-        usable = feature_map.usable(points)
-        mapped = feature_map.apply(points if usable.all() else points[usable])
-        firsts, nodes, counts = collapse(mapped)
-        check_distinct_count(settings, len(firsts))
-    if settings.method == "kmeans":
-        fit = cluster_by_kmeans(mapped, settings, watch)
-    elif len(firsts) == 1:
-        fit = Fit(np.zeros(len(mapped), np.int32))
-    else:
-        with watch.stage("neighbors"):
-            mapped = mapped if len(firsts) == len(mapped) else take(mapped, firsts)
-            order, neighbors, recall = find_neighbors(mapped, settings)
-        fit = cluster_neighbors(neighbors, take(counts, order), lambda some: mapped[order[some]], settings, watch)
-        fit = with_recall(fit.take(take(inverse(order), nodes)), recall)
-    return fit.through(feature_map, usable)
-
-
-def cluster_by_kmeans(points: Any, settings: Clustering, watch: Stopwatch) -> Fit:
-    from osdsc.labels.classic import plain_kmeans
-
+def _cut(affinity: Affinity, settings: Clustering, rng: np.random.Generator, watch: Stopwatch) -> Fit:
+    with watch.stage("eigenvectors"):
+        solution = find_eigenvectors(affinity, settings, rng)
     with watch.stage("labels"):
-        return Fit(number_by_size(plain_kmeans(points, int(settings.n_clusters), settings.seed)))
+        return _describe(affinity, solution, assign_labels(affinity, solution, settings, rng), settings)
+
+
+def _describe(affinity: Affinity, solution: Solution, labeling: Labeling, settings: Clustering) -> Fit:
+    k, spectrum, notes, doubts = int(labeling.labels.max()) + 1, solution.spectrum, list(labeling.notes), []
+    if affinity.n_components > k:
+        how = {"rows": "joined by distance", "given": "grouped by size alone, since no edge says which belong together"}
+        notes.append(f"The graph has {affinity.n_components:,} components; they were {how[affinity.origin]}.")
+    if (labeling.arbitrary or 0) > MOSTLY_ARBITRARY:
+        doubts.append("The clusters overlap, or there are none: most boundaries between them lie in no clear valley.")
+    if (spectrum.residual or 0) > _HIGH_RESIDUAL:
+        doubts.append(
+            f"The eigenvectors are rough (residual {spectrum.residual:.2g}), so labels may vary with the seed."
+        )
+    if labeling.k_evidence and k == settings.max_clusters:
+        doubts.append(f"k = {settings.max_clusters} is the most that was considered: raise max_clusters to try more.")
+    fit = Fit(
+        labeling.labels,
+        spectrum.values,
+        residual=spectrum.residual,
+        arbitrary=labeling.arbitrary,
+        n_components=affinity.n_components,
+        k_evidence=list(labeling.k_evidence),
+        notes=notes,
+        doubts=doubts,
+    )
+    return fit if settings.solver == "none" else replace(fit, embedding=partial(embed, solution, k, settings))
 
 
 def with_recall(fit: Fit, recall: float) -> Fit:
@@ -127,49 +190,3 @@ def with_recall(fit: Fit, recall: float) -> Fit:
     )
     is_clear = fit.arbitrary is not None and fit.arbitrary < _CLEAR
     return replace(fit, recall=recall, doubts=fit.doubts + [doubt] * (recall < _LOW_RECALL and not is_clear))
-
-
-def cluster_neighbors(
-    neighbors: Neighbors, counts: NDArray[np.float64], locate: Locate | None, settings: Clustering, watch: Stopwatch
-) -> Fit:
-    """Cluster distinct points from their full neighbour lists; point i stands for `counts[i]` rows."""
-
-    def cluster(length: int | None) -> tuple[Graph, Fit]:
-        with watch.stage("affinity"):
-            graph = build_graph(Neighbors(neighbors.ids[:, :length], neighbors.distances[:, :length]), counts, settings)
-        return graph, cluster_graph(graph, locate, settings, watch)
-
-    graph, fit = cluster(_list_length(len(counts), settings))
-    if locate:
-        with watch.stage("labels"):
-            return second_opinions.reconsider(fit, graph, locate, lambda: cluster(FEW_NEIGHBORS)[1], settings)
-    return fit
-
-
-def _list_length(n_points: int, settings: Clustering) -> int | None:
-    """Lists much longer than a cluster would lie mostly outside it, so `auto` cuts them short when k is near n."""
-    if settings.n_neighbors != "auto" or settings.n_clusters == "auto":
-        return None
-    per_cluster = n_points // settings.n_clusters
-    return max(per_cluster - 1, 2) if per_cluster <= FEW_NEIGHBORS else None
-
-
-def cluster_graph(graph: Graph, locate: Locate | None, settings: Clustering, watch: Stopwatch) -> Fit:
-    """Cluster a graph, fine or already coarsened. With `locate`, its components are first joined by distance."""
-    rng = np.random.default_rng(settings.seed)
-    with watch.stage("affinity"):
-        components = find_components(graph)
-        n_components = int(components.max(initial=-1)) + 1
-        if n_components > 1 and locate:
-            graph = join_components(graph, components, locate, rng)
-        linked = graph.volumes > 0
-        check_cluster_count(settings, int(linked.sum()), "nodes that have an edge")
-    if linked.all():
-        fit = embed_and_label(graph, components if locate else None, settings, rng, watch)
-    else:
-        fit = embed_and_label(subgraph(graph, linked), None, settings, rng, watch).widen(linked, "nodes with no edge")
-        n_components -= int(np.count_nonzero(~linked))
-    if n_components > fit.labels.max() + 1:
-        how = "joined by distance" if locate else "grouped by size alone, since no edge says which belong together"
-        fit = replace(fit, notes=[*fit.notes, f"The graph has {n_components:,} components; they were {how}."])
-    return replace(fit, n_components=n_components)

@@ -1,21 +1,46 @@
-"""What one clustering found."""
+"""What one clustering found, and the map that leads from the graph's nodes back to the input's rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.features.feature_map import FeatureMap
+from osdsc.runtime.grouping import take
+
+
+class RowMap(NamedTuple):
+    """Each row's node, or -1 for a row that was left out. `notes` say why any were."""
+
+    nodes: NDArray[np.int32]
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def keeping(cls, kept: NDArray[np.bool_], others: str) -> "RowMap":
+        """The kept rows become the nodes, in order. `others` describes the rest."""
+        if kept.all():
+            return cls(np.arange(len(kept), dtype=np.int32))
+        note = f"Left out {np.count_nonzero(~kept):,} {others}: their label is -1."
+        return cls(np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32), (note,))
+
+    def then(self, nodes: NDArray[np.int32]) -> "RowMap":
+        """The map after each node i has become node `nodes[i]`."""
+        return self._replace(nodes=self.spread(nodes, -1))
+
+    def spread(self, values: np.ndarray, left_out: float) -> np.ndarray:
+        """A value for each row, from one for each node."""
+        return take(np.concatenate([values, np.full((1, *values.shape[1:]), left_out, values.dtype)]), self.nodes)
 
 
 @dataclass(frozen=True)
 class Fit:
     """`labels` has one entry per input row: clusters count from 0, largest first, and -1 is a row left out.
 
-    `embedding()` works out the (rows, k) eigenvectors, or gives None for a method that has none. `k_evidence` holds
-    (k, share of the evidence), best first, when k was chosen. `arbitrary` runs from 0, when every boundary lies in a
-    valley, to 1. `notes` say what was done, and `doubts` why the answer may be poor.
+    `embedding()` works out the (rows, k) eigenvectors, or gives None for a method that has none.
+    `k_evidence` holds (k, share of the evidence), best first, when k was chosen. `arbitrary` runs from 0, when every
+    boundary lies in a valley, to 1. `notes` say what was done, and `doubts` why the answer may be poor.
     """
 
     labels: NDArray[np.int32]
@@ -30,26 +55,14 @@ class Fit:
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
-    def take(self, nodes: NDArray[np.int32]) -> "Fit":
-        """The same clustering, for rows that are these nodes of this one. Node -1 gives label -1 and a zero vector."""
+    def for_rows(self, rows: RowMap) -> "Fit":
+        """This clustering of nodes, for their rows. A row that was left out gets label -1 and a zero vector."""
 
         def embedding() -> NDArray[np.float32] | None:
             vectors = self.embedding()
-            return None if vectors is None else np.pad(vectors, ((0, 1), (0, 0)))[nodes]
+            return None if vectors is None else rows.spread(vectors, 0)
 
-        return replace(self, labels=np.append(self.labels, np.int32(-1)).take(nodes), embedding=embedding)
+        return replace(self, labels=rows.spread(self.labels, -1), embedding=embedding, notes=[*self.notes, *rows.notes])
 
-    def widen(self, kept: NDArray[np.bool_], why: str) -> "Fit":
-        """This clustering of the kept rows, among all rows, with a note of how many were left out."""
-        fit = self.take(np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32))
-        return replace(fit, notes=[*self.notes, f"Left out {np.count_nonzero(~kept):,} {why}: their label is -1."])
-
-    def through(self, feature_map: FeatureMap, usable: NDArray[np.bool_]) -> "Fit":
-        """This clustering of mapped rows, for the rows before the map, of which it could place the `usable` ones."""
-        fit = replace(self, feature_map=feature_map, notes=feature_map.notes + self.notes)
-        return fit if usable.all() else fit.widen(usable, "rows of zeros, which have no direction under cosine")
-
-
-def number_by_size(labels: NDArray[np.int32], sizes: NDArray[np.float64] | None = None) -> NDArray[np.int32]:
-    """Renumber clusters from 0, largest first."""
-    return np.argsort(np.argsort(-np.bincount(labels, sizes), kind="stable")).astype(np.int32).take(labels)
+    def in_space(self, feature_map: FeatureMap) -> "Fit":
+        return replace(self, feature_map=feature_map, notes=feature_map.notes + self.notes)

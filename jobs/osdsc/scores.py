@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from osdsc.errors import InputError
-from osdsc.runtime.threads import in_blocks
+from osdsc.runtime.threads import in_blocks, thread_pool
 
 if TYPE_CHECKING:
     from osdsc.features.feature_map import FeatureMap
@@ -57,6 +57,7 @@ def score(
     *,
     budget: float = QUICK,
     space: FeatureMap | None = None,
+    threads: int | Literal["auto"] = "auto",
 ) -> Scores:
     """Score labels (n,) against classes (n,) and dense or sparse points (n, d), leaving out rows labelled -1.
 
@@ -69,7 +70,8 @@ def score(
         if given is not None and given.shape[0] != len(labels):
             raise InputError(f"there are {len(labels):,} labels but the {name} has {given.shape[0]:,} rows")
     scores = agreement(None if truth is None else contingency(labels, truth))
-    scores = with_silhouette(scores, points, labels, seed, budget=budget, space=space)
+    with thread_pool(threads):
+        scores = with_silhouette(scores, points, labels, seed, budget=budget, space=space)
     return replace(scores, unclustered=int(np.count_nonzero(labels < 0)))
 
 

@@ -4,6 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from osdsc.errors import InputError
+
 Auto = Literal["auto"]
 
 _AS_PUBLISHED = {"scale": "none", "project": "none", "n_neighbors": 10, "kernel": "gaussian", "assign_labels": "kmeans"}
@@ -82,6 +84,33 @@ class Clustering(Section):
         """The length of each list among this many rows. More rows average out the noise of shorter lists."""
         usual = 15 if n_rows <= 200_000 else 10
         return min(usual if self.n_neighbors == "auto" else self.n_neighbors, n_rows - 1)
+
+    def for_search(self, n_rows: int) -> Self:
+        """With the lists' length fixed by the whole input, whatever share of it one search sees."""
+        return self.model_copy(update={"n_neighbors": max(self.neighbor_count(n_rows), 1)})
+
+    @property
+    def fewest_clusters(self) -> int:
+        return 1 if self.n_clusters == "auto" else self.n_clusters
+
+    @property
+    def most_clusters(self) -> int:
+        return self.max_clusters if self.n_clusters == "auto" else self.n_clusters
+
+    def check_count(self, count: int, things: str) -> None:
+        """Refuse more clusters than there are things to put in them."""
+        if count < (k := self.fewest_clusters):
+            raise InputError(f"cannot make k = {k:,} clusters from {count:,} {things}")
+
+    def check_distinct_count(self, count: int) -> None:
+        self.check_count(count, "distinct row" + "s" * (count != 1))
+
+    def check_row_count(self, n_rows: int) -> None:
+        self.check_count(n_rows, "rows")
+        if n_rows < (k := self.fewest_clusters) * self.min_cluster_size:
+            raise InputError(
+                f"{n_rows:,} rows are too few for {k:,} clusters of min_cluster_size {self.min_cluster_size:,}"
+            )
 
     @model_validator(mode="before")
     @classmethod

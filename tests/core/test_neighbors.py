@@ -4,8 +4,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from osdsc.features.duplicates import collapse
-from osdsc.neighbors import Neighbors, exact
-from osdsc.neighbors import classic as searches
+from osdsc.neighbors import Neighbors, classic, exact
 from osdsc.neighbors.cells import CellIndex
 from osdsc.neighbors.search import find_neighbors
 from osdsc.settings import Clustering
@@ -28,7 +27,7 @@ def test_exact_search_agrees_with_all_distances(rng, dims, n_points, n_queries, 
 def test_an_offset_costs_no_precision(rng, offset):
     points = (rng.normal(size=(600, 40)) + offset * (np.arange(600) % 2)[:, None]).astype("f4")
     np.testing.assert_allclose(
-        exact.nearest_others(points, 8).distances, true_distances(points, points, 9)[:, 1:], 1e-4
+        exact.nearest_others(points, 8).squared_distances, true_distances(points, points, 9)[:, 1:], 1e-4
     )
 
 
@@ -53,7 +52,7 @@ def test_a_query_is_answered_the_same_in_any_batch(rng):
     index, queries = CellIndex(rng.normal(size=(5000, 20)).astype("f4"), 0), rng.normal(size=(50, 20)).astype("f4")
     together, alone = index.search(queries, 5, 4), index.search(queries[37:38], 5, 4)
     assert np.array_equal(together.ids[37:38], alone.ids)
-    assert np.array_equal(together.distances[37:38], alone.distances)
+    assert np.array_equal(together.squared_distances[37:38], alone.squared_distances)
 
 
 def test_cells_stay_even_in_many_dimensions(rng):
@@ -72,9 +71,9 @@ def test_only_the_asking_rows_get_lists(rng):
 def test_short_lists_are_refilled(rng, monkeypatch):
     points = rng.normal(size=(200, 4)).astype("f4")
     nothing = Neighbors(np.full((200, 15), -1, "i4"), np.full((200, 15), np.inf, "f4"))
-    monkeypatch.setattr(searches, "find_neighbors", lambda *_: nothing)
+    monkeypatch.setattr(classic, "search_classic", lambda *_: nothing)
     found = find_neighbors(points, Clustering(search="annoy"))
-    np.testing.assert_allclose(found.neighbors.distances, true_distances(points, points, 16)[:, 1:], rtol=1e-4)
+    np.testing.assert_allclose(found.neighbors.squared_distances, true_distances(points, points, 16)[:, 1:], rtol=1e-4)
 
 
 @pytest.mark.parametrize("n", [3000, 140_000])

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_digits, load_iris
 from sklearn.metrics import adjusted_rand_score
 
-from osdsc.neighbors import classic as searches
+from osdsc.neighbors import classic
 from osdsc.pipeline import cluster_points
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.scores import score
@@ -75,11 +75,11 @@ def test_few_neighbors_break_no_seed(given):
 def test_lists_that_an_index_cuts_short_are_refilled(monkeypatch):
     def cut_to_one(points, settings):
         found = whole(points, settings)
-        found.ids[:, 1:], found.distances[:, 1:] = -1, np.inf
+        found.ids[:, 1:], found.squared_distances[:, 1:] = -1, np.inf
         return found
 
-    whole, (points, truth) = searches.find_neighbors, blobs(2, 100)
-    monkeypatch.setattr(searches, "find_neighbors", cut_to_one)
+    whole, (points, truth) = classic.search_classic, blobs(2, 100)
+    monkeypatch.setattr(classic, "search_classic", cut_to_one)
     fit = cluster_points(points, Clustering(n_clusters=2, search="annoy"), Stopwatch())
     assert (adjusted_rand_score(truth, fit.labels), fit.recall, fit.n_components) == (1, 1, 2)
 

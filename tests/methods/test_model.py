@@ -7,7 +7,7 @@ from scipy import sparse
 
 from osdsc import model as model_module
 from osdsc.errors import InputError
-from osdsc.features.feature_map import FeatureMap, fit_feature_map
+from osdsc.features.feature_map import fit_feature_map
 from osdsc.model import Model, save_embedding
 from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
@@ -20,8 +20,7 @@ def blobs(sizes, spacing=30, seed=0):
 
 def built(points, labels, names=None, **given):
     settings = Clustering(**given)
-    is_sparse = sparse.issparse(points)
-    feature_map = FeatureMap(settings.metric == "cosine") if is_sparse else fit_feature_map(points, settings)
+    feature_map = fit_feature_map(points, settings)
     return Model.build(points, labels, feature_map, feature_names=names)
 
 

@@ -36,7 +36,7 @@ def test_topics_are_found_at_any_scale(given, factor):
 def test_cluster_means_correct_what_a_few_neighbors_get_wrong(monkeypatch):
     points, truth = documents(on_topic=6)
     settled = adjusted_rand_score(truth, cluster(points, 4, metric="cosine").labels)
-    monkeypatch.setattr("osdsc.sparse._SETTLING_ROUNDS", 0)
+    monkeypatch.setattr("osdsc.labels.centroids._SETTLING_ROUNDS", 0)
     assert settled > adjusted_rand_score(truth, cluster(points, 4, metric="cosine").labels) + 0.03
 
 

@@ -21,25 +21,27 @@ from osdsc.spark.search import Probes, route_table, search_region
 from tests.spark.inputs import blobs
 
 
-def post(outboxes):
-    boxes = defaultdict(list)
-    for outbox in outboxes:
-        for address, parcel in outbox:
-            boxes[address].append(pickle.loads(pickle.dumps(parcel)))
-    return boxes
+def shuffle(senders):
+    partitions = defaultdict(list)
+    for sent in senders:
+        for address, message in sent:
+            partitions[address].append(pickle.loads(pickle.dumps(message)))
+    return partitions
 
 
-def relay(step, boxes):
-    return post(step(box, list(boxes[box])) for box in sorted(boxes) if box != DRIVER)
+def then(step, partitions):
+    return shuffle(
+        step(partition, list(partitions[partition])) for partition in sorted(partitions) if partition != DRIVER
+    )
 
 
 def search(points, settings, cuts=()):
     region_map = regions.plan_regions(np.unique(points[np.isfinite(points[:, 0])], axis=0), len(points), settings)
     tables = [Table(part, start) for part, start in zip(np.split(points, cuts), [0, *cuts], strict=True)]
-    boxes = post(route_table(table, FeatureMap(), region_map) for table in tables)
+    partitions = shuffle(route_table(table, FeatureMap(), region_map) for table in tables)
     probed = np.arange(1, len(points), 20)
     probes = Probes(probed, points[probed])
-    return [next(search_region(probes, settings, region, boxes[region])) for region in range(region_map.n_regions)]
+    return [next(search_region(probes, settings, region, partitions[region])) for region in range(region_map.n_regions)]
 
 
 def join(lists, n_rows):
@@ -47,7 +49,7 @@ def join(lists, n_rows):
 
 
 def shard(lists, settings):
-    return relay(partial(shards.symmetrize, settings), post(shards.post_lists(1, part) for part in lists))
+    return then(partial(shards.symmetrize, settings), shuffle(shards.send_lists(1, part) for part in lists))
 
 
 @pytest.mark.parametrize("dims", [2, 8])
@@ -86,7 +88,7 @@ def test_no_task_gets_much_more_than_its_share(clump):
     routes, share = region_map.route(points[16_000:]), 24_000 / region_map.n_regions
     assert region_map.n_regions == sizing.region_count(3_000_000, 64) > 10
     assert np.bincount(routes.homes).max() < 2 * share
-    assert np.bincount(routes.hosts).max() < 1.3 * sizing.LARGEST_HALO * share
+    assert np.bincount(routes.halo_regions).max() < 1.3 * sizing.LARGEST_HALO * share
 
 
 def test_a_row_repeated_many_times_travels_once():
@@ -106,8 +108,8 @@ def test_shards_add_up_to_the_graph_built_on_one_node(options):
     expected = build_graph(joined.neighbors, joined.counts, settings)
 
     found, volumes = np.zeros((expected.n_nodes,) * 2), np.zeros(expected.n_nodes)
-    for parcels in shard(lists, settings).values():
-        part = shards.weigh(parcels, typical_scale(joined.neighbors.distances), settings)
+    for messages in shard(lists, settings).values():
+        part = shards.weigh(messages, typical_scale(joined.neighbors.squared_distances), settings)
         nodes = joined.row_nodes[np.r_[part.nodes.rows, part.ghost_rows]]
         np.add.at(found, (nodes[part.graph.sources()], nodes[part.graph.indices]), part.graph.weights)
         volumes[nodes] += part.graph.volumes
@@ -122,10 +124,10 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
     settings, (points, truth) = Clustering(), blobs(2, 1500, apart=3.5)
     lists = search(points, settings)
     joined = join(lists, len(points))
-    typical = typical_scale(joined.neighbors.distances)
-    grouped = relay(partial(coarsening.group_region, 1 / 50, typical, settings), shard(lists, settings))
+    typical = typical_scale(joined.neighbors.squared_distances)
+    grouped = then(partial(coarsening.group_region, 1 / 50, typical, settings), shard(lists, settings))
     offsets = np.cumsum([0, *grouped[DRIVER]])
-    parts = relay(partial(coarsening.contract_region, offsets), grouped)
+    parts = then(partial(coarsening.contract_region, offsets), grouped)
     own_parts = (parts[region][0] for region in range(len(lists)))
     coarse, rows = coarsening.assemble(own_parts, offsets[-1], sum(parts[DRIVER]))
 
@@ -140,14 +142,14 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
 
     labels = (merge.T @ truth[joined.rows] > coarse.sizes / 2).astype(np.int32)
     totals, bounds = np.bincount(labels + 1, coarse.volumes), np.array([0, 1000, 3000])
-    moved = relay(partial(coarsening.label_region, offsets, labels, totals), grouped)
-    sent = relay(partial(coarsening.finish_region, totals, bounds), moved)
+    moved = then(partial(coarsening.label_region, offsets, labels, totals), grouped)
+    sent = then(partial(coarsening.finish_region, totals, bounds), moved)
     final = np.concatenate([table_labels(bounds, table, sent[table]) for table in range(2)])
     assert np.mean(final != truth) < np.mean(labels[groups] != truth[joined.rows])
     np.testing.assert_array_equal(np.sum(sent[DRIVER], axis=0)[1:], np.bincount(final))
 
 
-def test_lots_are_uniform_and_follow_the_row_and_the_seed():
+def test_row_draws_are_uniform_and_follow_the_row_and_the_seed():
     drawn = row_uniforms(np.arange(100_000), 0)
     np.testing.assert_allclose(np.histogram(drawn, 10, (0, 1))[0], 10_000, rtol=0.04)
     np.testing.assert_array_equal(row_uniforms(np.arange(500, 600), 0), drawn[500:600])

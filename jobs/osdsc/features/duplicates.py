@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.features import Matrix
 from osdsc.runtime.grouping import take
 from osdsc.runtime.kernels import FloatRows, Longs, OutInts, OutLongs, kernel
 from osdsc.runtime.threads import each, in_blocks
@@ -20,7 +21,19 @@ class Distinct(NamedTuple):
     counts: NDArray[np.float64]
 
 
-def collapse(points: NDArray[np.float32]) -> Distinct:
+def collapse(points: Matrix) -> Distinct:
+    return _collapse_dense(points) if isinstance(points, np.ndarray) else _collapse_sparse(points)
+
+
+def _collapse_sparse(points: Matrix) -> Distinct:
+    """Equal rows are told by a 64-bit hash of their entries."""
+    from osdsc.features.sparse import row_hashes
+
+    _, firsts, inverse, counts = np.unique(row_hashes(points), True, True, True)
+    return Distinct(firsts.astype(np.int32), inverse.astype(np.int32), counts.astype(np.float64))
+
+
+def _collapse_dense(points: NDArray[np.float32]) -> Distinct:
     n, dims = points.shape
     multipliers = np.random.default_rng(0).integers(2**63, size=(dims,)) | 1
     hashes = np.empty(n, np.int64)

@@ -1,10 +1,12 @@
 """From the user's columns to the float32 space in which neighbours are found. The map is stored in the model."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.errors import InputError
+from osdsc.features import LARGEST, SAFE_SPREADS, Matrix, in_working_form
 from osdsc.features.units import column_scales
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
@@ -12,17 +14,33 @@ from osdsc.settings import Clustering
 _SAMPLE_ROWS = 4096
 _MEDIAN_ROWS = 511
 _BLOCK_VALUES = 2**18
-SAFE_SPREADS = (1e-9, 1e9)
-LARGEST = 1e17  # Squared and summed over thousands of columns, this still fits float32.
 
 
 class FeatureMap(NamedTuple):
-    """Unit length if `cosine`, then minus `center`, over `scales`, onto `axes`. A step that is None is skipped."""
+    """Unit length if `cosine`, then minus `center`, over `scales`, onto `axes`. A step that is None is skipped.
+
+    A `sparse` map gives CSR rows, and neither centres nor projects.
+    """
 
     cosine: bool = False
     center: NDArray[np.floating] | None = None
     scales: NDArray[np.float64] | None = None
     axes: NDArray[np.float32] | None = None
+    sparse: bool = False
+
+    def width(self, n_features: int) -> int:
+        """The columns of a mapped row."""
+        return n_features if self.axes is None else self.axes.shape[1] + 1
+
+    def transform(self, rows: Matrix) -> tuple[NDArray[np.bool_], Matrix]:
+        """Which rows have a place in this space, and those rows there, however they were stored."""
+        if self.sparse:
+            from osdsc.features.sparse import map_rows
+
+            return map_rows(rows, self.cosine, self.scales)
+        rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+        usable = self.usable(rows)
+        return usable, self.apply(rows if usable.all() else rows[usable])
 
     def usable(self, points: NDArray[np.number]) -> NDArray[np.bool_]:
         """Which rows have a place in this space: under cosine, a row of zeros has no direction."""
@@ -32,7 +50,7 @@ class FeatureMap(NamedTuple):
         """Map each row on its own. Float32 rows that need no step are not copied."""
         if not self.cosine and self.center is None and points.dtype == np.float32 and _are_tame(points):
             return np.ascontiguousarray(points, np.float32)
-        mapped = np.empty((len(points), points.shape[1] if self.axes is None else self.axes.shape[1] + 1), np.float32)
+        mapped = np.empty((len(points), self.width(points.shape[1])), np.float32)
 
         def map_block(start: int, stop: int) -> None:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -79,21 +97,25 @@ def sample_rows(n_rows: int, settings: Clustering) -> NDArray[np.int64]:
     return np.sort(np.random.default_rng(settings.seed).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
 
 
-def scoring_space(points: Any, settings: Clustering) -> FeatureMap:
+def scoring_space(rows: Matrix, settings: Clustering) -> FeatureMap:
     """The metric and scales that a fit would choose for these finite rows, to score labels that came from elsewhere."""
-    if not points.shape[0]:
+    if not rows.shape[0]:
         return FeatureMap()
-    sample = points[sample_rows(points.shape[0], settings)]
-    if not isinstance(points, np.ndarray):
-        from osdsc import sparse
-
-        if not sparse.is_nearly_dense(points):
-            return sparse.fit_map(points, settings)
-        sample = sample.toarray()
-    return fit_feature_map(sample, settings.model_copy(update={"project": "none"}))
+    return fit_feature_map(in_working_form(rows), settings.model_copy(update={"project": "none"}))
 
 
-def fit_feature_map(sample: NDArray[np.number], settings: Clustering) -> FeatureMap:
+def fit_feature_map(rows: Matrix, settings: Clustering) -> FeatureMap:
+    """From finite rows in their working form: all of them, or the dense ones that `sample_rows` names."""
+    if isinstance(rows, np.ndarray):
+        return _fit_dense(rows[sample_rows(len(rows), settings)], settings)
+    from osdsc.features import sparse
+
+    if isinstance(settings.project, int):
+        raise InputError(f"project: {settings.project} needs dense features, and these are sparse: leave it unset")
+    return FeatureMap(settings.metric == "cosine", scales=sparse.column_scales(rows, settings), sparse=True)
+
+
+def _fit_dense(sample: NDArray[np.number], settings: Clustering) -> FeatureMap:
     cosine = settings.metric == "cosine"
     rows = FeatureMap(cosine)._shift(sample)
     center = np.median(rows[:: len(rows) // _MEDIAN_ROWS + 1], axis=0)

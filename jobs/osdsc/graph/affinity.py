@@ -106,9 +106,18 @@ def check_kernel(weights: NDArray[np.float32], typical: KernelScale, settings: C
         )
 
 
+def list_length(neighbors: Neighbors, settings: Clustering) -> int:
+    """Lists much longer than a cluster would lie mostly outside it, so `auto` cuts them short when k is near n."""
+    n_points, length = neighbors.ids.shape
+    if settings.n_neighbors != "auto" or settings.n_clusters == "auto":
+        return length
+    per_cluster = n_points // settings.n_clusters
+    return max(per_cluster - 1, 2) if per_cluster <= 5 else length
+
+
 def build_graph(neighbors: Neighbors, counts: NDArray[np.float64], settings: Clustering) -> Graph:
     """The symmetric affinity graph of full neighbour lists, whose node i stands for `counts[i]` equal rows."""
-    ids, distances = np.ascontiguousarray(neighbors.ids), neighbors.distances
+    ids, distances = np.ascontiguousarray(neighbors.ids), neighbors.squared_distances
     n, scales, repeated = len(ids), row_scales(distances), counts.max() > 1
     typical = typical_scale(distances)
     weights, one_way = np.empty(ids.shape, np.float32), np.empty(ids.shape, np.int32)

@@ -4,6 +4,7 @@ Without those edges, geometry is lost whenever there are more components than cl
 """
 
 from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,24 @@ _STRENGTH = 0.02
 _WEAKEST = 1e-9
 _APART = 4.0
 _FAINT = 0.5  # Of the usual volume of a row.
+
+
+class Affinity(NamedTuple):
+    """The graph to cut, whose every node has volume. `components` are those that it had before any were joined."""
+
+    graph: Graph
+    components: NDArray[np.int32]
+    origin: Literal["rows", "given"]
+
+    @property
+    def n_components(self) -> int:
+        return int(self.components.max()) + 1
+
+
+def connect(graph: Graph, locate: Locate, rng: np.random.Generator) -> Affinity:
+    """A graph of rows, fine or already coarsened, in one piece."""
+    components = find_components(graph)
+    return Affinity(join_components(graph, components, locate, rng) if components.max() else graph, components, "rows")
 
 
 def find_components(graph: Graph) -> NDArray[np.int32]:

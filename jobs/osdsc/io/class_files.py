@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
     from osdsc.io.formats.delimited import DelimitedFile
 
+PART = re.compile(r"\.?labels-\d{12}\.parquet(\..*\.tmp)?")
+COMPLETE = "_SUCCESS"
 ROW, CLUSTER = "row", "cluster"
 CLASS_TITLES = (CLUSTER, "truth", "label", "labels", "class", "target", "y", "prediction")
 
@@ -140,7 +143,6 @@ def _read_parquet(files: list[str], table: Table, start: int, stop: int) -> tupl
     import pyarrow as pa
 
     from osdsc.io.formats.parquet import open_parquet, read_batches
-    from osdsc.io.label_files import COMPLETE, PART
 
     folder = files[0].rpartition("/")[0]
     if PART.fullmatch(Path(files[0]).name) and not storage.exists(storage.join(folder or ".", COMPLETE)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import os
-import re
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path, PurePath
@@ -15,7 +14,7 @@ import numpy as np
 
 from osdsc.errors import InputError
 from osdsc.io import storage
-from osdsc.io.class_files import CLUSTER, ROW, ClassFile
+from osdsc.io.class_files import CLUSTER, COMPLETE, PART, ROW, ClassFile
 from osdsc.io.table import UNKNOWN, Table
 
 if TYPE_CHECKING:
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
 
     from osdsc.io.source import Source
 
-PART = re.compile(r"\.?labels-\d{12}\.parquet(\..*\.tmp)?")
-COMPLETE = "_SUCCESS"
 SUFFIXES = (".npy", ".csv", ".parquet")
 
 

@@ -30,16 +30,21 @@ def folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").split())
 
 
-def locate(wanted: str, names: Sequence[str]) -> int | None:
-    """By name; else whatever its case and spacing; else by position, from 1 or back from -1."""
+def find(wanted: str, names: Sequence[str]) -> int | None:
+    """By name, or else whatever its case and spacing."""
     if wanted in names:
         return names.index(wanted)
     matches = [place for place, name in enumerate(names) if folded(name) == folded(wanted)]
     if len(matches) > 1:
         places = listed(str(place + 1) for place in matches)
         raise InputError(f"{wanted!r} could be any of columns {places}: give its position instead")
-    if matches:
-        return matches[0]
+    return matches[0] if matches else None
+
+
+def locate(wanted: str, names: Sequence[str]) -> int | None:
+    """As `find` does, or else by position, from 1 or back from -1."""
+    if (place := find(wanted, names)) is not None:
+        return place
     if wanted.removeprefix("-").isdecimal() and 0 < abs(position := int(wanted)) <= len(names):
         return position - 1 if position > 0 else len(names) + position
     return None

@@ -1,1 +1,23 @@
 """From eigenvectors to labels: candidate partitions, the rule that chooses, and moves that lower the cut."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Labeling(NamedTuple):
+    """A cluster for each node, counted from 0 and largest first.
+
+    `arbitrary` runs from 0, when every boundary lies in a valley, to 1. `k_evidence` holds (k, share), best first.
+    """
+
+    labels: NDArray[np.int32]
+    arbitrary: float | None = None
+    k_evidence: tuple[tuple[int, float], ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def number_by_size(labels: NDArray[np.int32], sizes: NDArray[np.float64] | None = None) -> NDArray[np.int32]:
+    """Renumber clusters from 0, largest first."""
+    return np.argsort(np.argsort(-np.bincount(labels, sizes), kind="stable")).astype(np.int32).take(labels)

@@ -45,7 +45,7 @@ def plain_kmeans(points: Any, k: int, seed: int) -> NDArray[np.int32]:
         return fit_centers(points[rows], k, rng, rounds=30)
 
     def cost(centers: NDArray[np.float32]) -> float:
-        return float(exact.nearest(centers, points, 1).distances.sum(dtype=np.float64))
+        return float(exact.nearest(centers, points, 1).squared_distances.sum(dtype=np.float64))
 
     best = min(each(start, rng.spawn(_STARTS)), key=cost)
     return nearest_center(points, refine_centers(points, best, np.ones(len(points)), _MAX_ROUNDS))

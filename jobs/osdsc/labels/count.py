@@ -12,6 +12,7 @@ from osdsc.labels.rule import Rule
 from osdsc.runtime.threads import each
 from osdsc.settings import Clustering
 from osdsc.spectrum import Spectrum
+from osdsc.spectrum.solve import vectors_to_count
 
 _SHOWN = 5
 USUAL_K = 16  # Stands in for k until it is chosen.
@@ -30,12 +31,8 @@ _CLEAR_GAP_SCORE = 1.0
 _TEMPERATURE = 0.15
 
 
-def vectors_to_count(most: int) -> int:
-    return most + most // 4 + 2
-
-
 def rank_counts(
-    graph: Graph, spectrum: Spectrum | None, settings: Clustering, rng: np.random.Generator, *, is_given: bool
+    graph: Graph, spectrum: Spectrum, settings: Clustering, rng: np.random.Generator, *, is_given: bool
 ) -> list[tuple[int, float]]:
     """The likeliest values of k from 2 up, each with its share of the evidence. Ties go to the smaller k.
 
@@ -49,7 +46,7 @@ def rank_counts(
 
     def over_segment(job: tuple[int, np.random.Generator]) -> NDArray[np.int32]:
         turn, own_rng = job
-        if spectrum is None or turn == 0:
+        if settings.solver == "none" or turn == 0:
             return starts.by_aggregation(graph, 3 * n_groups // 2, 2, own_rng)
         return starts.by_eigenvectors(graph, spectrum, n_groups, own_rng)
 
@@ -62,8 +59,8 @@ def rank_counts(
     if chain.n_nodes > _LONG_CHAIN and len(chain.indices) < _CHAIN_LINKS * chain.n_nodes:
         real_level = _GAP_LEVEL
     scores = np.mean([_boundary_scores(merges, most, real_level, n_rows) for merges in histories], axis=0)
-    if spectrum is not None:
-        values = np.pad(spectrum.values, (0, most), "edge")[1 : most + 1] / rule.pace + 0.011
+    if settings.solver != "none":
+        values = np.pad(spectrum.values, (0, most), "edge")[1 : most + 1] / rule.leave_rate + 0.011
         scores += _EIGENGAP_WEIGHT * np.diff(np.log(values)) * np.arange(2, most + 1)
         if is_given:
             scores += _CLEAR_GAP_SCORE * np.isin(np.arange(2, most + 1), clear_gaps(spectrum.values))

@@ -43,17 +43,17 @@ class Verdict(NamedTuple):
 class Rule:
     def __init__(self, graph: Graph, k: int, min_size: int) -> None:
         self.graph = graph
-        self.pace = float(graph.degrees().sum() / graph.volumes.sum()) or 1.0
+        self.leave_rate = float(graph.degrees().sum() / graph.volumes.sum()) or 1.0
         self._row_volume = float(graph.volumes.sum() / graph.sizes.sum())
         self._fair_size = float(graph.sizes.sum()) / k
         self._min_size = min_size
 
     def valleys(self) -> Valleys:
-        return Valleys(self.graph, self.pace)
+        return Valleys(self.graph, self.leave_rate)
 
     def level(self, measured: float, link: float, one: Group, other: Group) -> float:
         """A valley level, raised by what chance could have taken off it, and by what leaks to other groups."""
-        leak = max((one.cut - link) / one.volume, (other.cut - link) / other.volume, 0) / self.pace
+        leak = max((one.cut - link) / one.volume, (other.cut - link) / other.volume, 0) / self.leave_rate
         fewness = (
             min(_FEW_ROWS, self._fair_size / 50) / min(self._rows(one), self._rows(other)) * min(measured / 0.2, 1) ** 2
         )
@@ -97,7 +97,7 @@ class Rule:
         smaller, (low, high) = min(one.size, other.size), _PEAK_LEVELS
         value -= _PEAK_COST * min(max(level - low, 0) / (high - low), 1) * min(smaller / _PEAK_ROWS, 1)
         # All gaps have the same level. The wider one wins, unless it only cuts off a speck.
-        flow = link / min(one.volume, other.volume) / self.pace
+        flow = link / min(one.volume, other.volume) / self.leave_rate
         share = (smaller / self._fair_size / _GAP_SHARE) ** 4
         return value + _GAP_WORTH * share / (1 + share) * math.log(min(max(_GAP_FLOW / (flow or 1e-300), 1), 1e9))
 

@@ -13,6 +13,7 @@ from osdsc.labels.polish import polish
 from osdsc.labels.rule import Rule, Verdict
 from osdsc.runtime.threads import each
 from osdsc.spectrum import Spectrum
+from osdsc.spectrum.solve import vectors_wanted
 
 Start = Callable[[np.random.Generator], NDArray[np.int32]]
 
@@ -20,11 +21,7 @@ _SPLITS = (2, 3)
 _MANY_CLUSTERS = 100
 
 
-def vectors_wanted(k: int) -> int:
-    return max(min(3 * k, k + 40), 16, int(1.1 * k))
-
-
-def search_cuts(graph: Graph, spectrum: Spectrum | None, k: int, min_size: int, rng: np.random.Generator) -> Verdict:
+def search_cuts(graph: Graph, spectrum: Spectrum, k: int, min_size: int, rng: np.random.Generator) -> Verdict:
     """The best partition found into exactly k clusters."""
     rule = Rule(graph, k, min_size)
 
@@ -40,14 +37,14 @@ def search_cuts(graph: Graph, spectrum: Spectrum | None, k: int, min_size: int, 
     if k == 1:
         return rule.judge(np.zeros(graph.n_nodes, np.int32))
     best = best_of(_first_starts(graph, spectrum, k))
-    if spectrum is None or k >= _MANY_CLUSTERS:
+    if not len(spectrum.values) or k >= _MANY_CLUSTERS:
         return best
     return best_of([partial(starts.by_splitting, graph, spectrum, best.labels, parts) for parts in _SPLITS], best)
 
 
-def _first_starts(graph: Graph, spectrum: Spectrum | None, k: int) -> list[Start]:
+def _first_starts(graph: Graph, spectrum: Spectrum, k: int) -> list[Start]:
     most = max(min(vectors_wanted(k), graph.n_nodes // 4), k)
-    if spectrum is None:
+    if not len(spectrum.values):
         return [partial(starts.by_aggregation, graph, times * most, k) for times in (1, 2, 3, 4)]
     most = min(most, len(spectrum.values))
     counts = sorted({most, (k + most) // 2, min(k, most)} if k < _MANY_CLUSTERS else {most}, reverse=True)

@@ -19,15 +19,15 @@ _LONGEST_WALK = 1024.0
 class Valleys:
     """Measures boundaries on one graph, from one thread."""
 
-    def __init__(self, graph: Graph, pace: float) -> None:
-        """`pace` is the share of walkers that leave a typical node in a step: less than 1 on a coarse graph."""
+    def __init__(self, graph: Graph, leave_rate: float) -> None:
+        """`leave_rate` is the share of walkers that leave a typical node in a step: less than 1 on a coarse graph."""
         self._graph = (*graph.edges, graph.volumes)
-        self._pace = pace
+        self._leave_rate = leave_rate
         self._places = np.full(graph.n_nodes, -1, np.int32)
 
     def level(self, one: NDArray[np.int32], other: NDArray[np.int32]) -> float:
         """The boundary between two sets of nodes: near 0 is a gap, near 1 is no valley at all."""
-        return _valley_level(*self._graph, np.concatenate((one, other)), len(one), self._pace, self._places)
+        return _valley_level(*self._graph, np.concatenate((one, other)), len(one), self._leave_rate, self._places)
 
 
 @helper
@@ -64,14 +64,14 @@ def _valley_level(
     volumes: Doubles,
     nodes: Ints,
     split: int,
-    pace: float,
+    leave_rate: float,
     places: OutInts,
 ) -> float:
     n, room, first_side, second_side = len(nodes), 1, 0.0, 0.0
     masses, vectors, recurrence = np.empty(n), np.empty(2 * n), np.empty(2 * _STEPS)
     for place in range(n):
         node = nodes[place]
-        places[node], masses[place] = place, volumes[node] * pace
+        places[node], masses[place] = place, volumes[node] * leave_rate
         room += indptr[node + 1] - indptr[node]
         first_side += masses[place] * (place < split)
         second_side += masses[place] * (place >= split)

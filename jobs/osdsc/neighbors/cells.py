@@ -89,12 +89,11 @@ class CellIndex:
         routes = self.route(self.points[:n_asking], probes)
         if n_asking == len(self.points):
             packed = self._pack(routes)
-            order = packed.cells.order
-            return order, packed.scan(self.points, order, routes, k, np.arange(n_asking, dtype=np.int32))
+            return packed.cells.order, packed.scan_own(np.arange(n_asking, dtype=np.int32), routes, k)
         packed = self._pack(np.concatenate([routes[:, :1], self.route(self.points[n_asking:], 1)]))
         positions = group_by((packed.cells.order >= n_asking).astype(np.int32), 2).order
         order = packed.cells.order[positions]
-        ids, distances = packed.scan(self.points, order[:n_asking], routes, k, positions[:n_asking])
+        ids, distances = packed.scan_own(positions[:n_asking], routes, k)
         ids = np.where(ids < 0, -1, inverse(positions)[ids])
         return order, Neighbors(ids, distances)
 

@@ -20,7 +20,7 @@ _HASH_BITS = 64
 _BUCKET_ROWS = 512
 
 
-def find_neighbors(points: np.ndarray, settings: Clustering) -> Neighbors:
+def search_classic(points: np.ndarray, settings: Clustering) -> Neighbors:
     """Each float32 point's nearest others, by the search that the settings name. A short list ends in -1."""
     return _SEARCHES[settings.search](points, settings.neighbor_count(len(points)), settings)
 
@@ -41,7 +41,7 @@ def _kdtree(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
         return Neighbors(ids, np.square(distances)).without(rows)
 
     found, places = _in_query_blocks(search, len(points)), inverse(tree.indices.astype(np.int32))
-    return Neighbors(found.ids[places], found.distances[places])
+    return Neighbors(found.ids[places], found.squared_distances[places])
 
 
 def _annoy(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
@@ -86,8 +86,8 @@ def _lsh(points: np.ndarray, k: int, settings: Clustering) -> Neighbors:
     def search_table() -> Neighbors:
         order = _hash_order(points, rng)
         places = inverse(order)
-        found = PackedCells(points, Groups(order, starts)).scan(points, order, buckets[places, None], k, positions)
-        return Neighbors(order[found.ids[places]], found.distances[places])
+        found = PackedCells(points, Groups(order, starts)).scan_own(positions, buckets[places, None], k)
+        return Neighbors(order[found.ids[places]], found.squared_distances[places])
 
     return reduce(_union, (search_table() for _ in range(settings.trees)))
 
@@ -107,10 +107,10 @@ def _hash_order(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _union(first: Neighbors, second: Neighbors) -> Neighbors:
     def merge_block(start: int, stop: int) -> Neighbors:
-        held, offered = (Neighbors(ids[start:stop], distances[start:stop]) for ids, distances in (first, second))
-        repeated = (offered.ids[:, :, None] == held.ids[:, None, :]).any(axis=2)
-        offered.distances[repeated] = np.inf
-        return merge([held, offered], held.ids.shape[1])
+        kept, offered = (Neighbors(ids[start:stop], distances[start:stop]) for ids, distances in (first, second))
+        repeated = (offered.ids[:, :, None] == kept.ids[:, None, :]).any(axis=2)
+        offered.squared_distances[repeated] = np.inf
+        return merge([kept, offered], kept.ids.shape[1])
 
     return _in_query_blocks(merge_block, len(first.ids))
 

@@ -15,10 +15,10 @@ _FEW_QUERIES = 256
 def nearest(points: NDArray[np.float32], queries: NDArray[np.float32], k: int) -> Neighbors:
     """The k nearest points to each query."""
     if len(queries) > _FEW_QUERIES or points.size <= _SLICE_VALUES:
-        return _scan_all(points, queries, k, skip_self=False)
+        return _scan_all(points, queries, k)
 
     def search_slice(start: int, stop: int) -> Neighbors:
-        ids, distances = _scan_all(points[start:stop], queries, k, skip_self=False)
+        ids, distances = _scan_all(points[start:stop], queries, k)
         return Neighbors(np.where(ids < 0, -1, ids + start), distances)
 
     return merge(in_blocks(search_slice, len(points), max(_SLICE_VALUES // points.shape[1], 4096)), k)
@@ -26,7 +26,8 @@ def nearest(points: NDArray[np.float32], queries: NDArray[np.float32], k: int) -
 
 def nearest_others(points: NDArray[np.float32], k: int, n_asking: int | None = None) -> Neighbors:
     """The k nearest other points to each point, or to each of the first `n_asking`."""
-    return _scan_all(points, points[:n_asking], k, skip_self=True)
+    rows = np.arange(n_asking or len(points), dtype=np.int32)
+    return _one_cell(points).scan_own(rows, np.zeros((len(rows), 1), np.int32), k)
 
 
 def merge(parts: list[Neighbors], k: int) -> Neighbors:
@@ -37,7 +38,10 @@ def merge(parts: list[Neighbors], k: int) -> Neighbors:
     return Neighbors(best.astype(np.int32), (best >> 32).astype(np.int32).view(np.float32))
 
 
-def _scan_all(points: NDArray[np.float32], queries: NDArray[np.float32], k: int, *, skip_self: bool) -> Neighbors:
-    one_cell = PackedCells(points, Groups(np.arange(len(points), dtype=np.int32), np.array([0, len(points)])))
+def _scan_all(points: NDArray[np.float32], queries: NDArray[np.float32], k: int) -> Neighbors:
     rows = np.arange(len(queries), dtype=np.int32)
-    return one_cell.scan(queries, rows, np.zeros((len(queries), 1), np.int32), k, rows if skip_self else None)
+    return _one_cell(points).scan(queries, rows, np.zeros((len(rows), 1), np.int32), k)
+
+
+def _one_cell(points: NDArray[np.float32]) -> PackedCells:
+    return PackedCells(points, Groups(np.arange(len(points), dtype=np.int32), np.array([0, len(points)])))

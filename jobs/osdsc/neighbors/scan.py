@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from osdsc.neighbors import Neighbors
 from osdsc.runtime import simd
-from osdsc.runtime.grouping import Groups, group_by
+from osdsc.runtime.grouping import Groups, group_by, take
 from osdsc.runtime.kernels import (
     FloatRows,
     Floats,
@@ -51,25 +51,36 @@ class PackedCells:
         )
 
     def scan(
+        self, queries: NDArray[np.float32], order: NDArray[np.int32], probes: NDArray[np.int32], k: int
+    ) -> Neighbors:
+        """Neighbours of each query. Query q searches cells `probes[q]`, the nearest first and -1 for none.
+
+        They are taken in the given `order`, which is quickest when consecutive ones probe the same cells.
+        """
+        return self._scan(queries, order, probes, k, np.full(len(order), -1, np.int32), order)
+
+    def scan_own(self, positions: NDArray[np.int32], probes: NDArray[np.int32], k: int) -> Neighbors:
+        """The nearest others of the packed points at these positions, listed in that order. `probes` goes by row."""
+        places = np.arange(len(positions), dtype=np.int32)
+        return self._scan(self._points, take(self.cells.order, positions), probes, k, positions, places)
+
+    def _scan(
         self,
         queries: NDArray[np.float32],
         rows: NDArray[np.int32],
         probes: NDArray[np.int32],
         k: int,
-        own_positions: NDArray[np.int32] | None = None,
+        skipped: NDArray[np.int32],
+        places: NDArray[np.int32],
     ) -> Neighbors:
-        """Neighbours of the queries; query q searches cells `probes[q]`, the nearest first and -1 for none.
-
-        `rows` is the order to take them in, and is quickest when consecutive ones probe the same cells. If the queries
-        are packed points, give their `own_positions`: none then finds itself, and the lists follow `rows`.
-        """
+        """Query `rows[i]` passes over position `skipped[i]`, and its list goes to `places[i]`."""
         found = Neighbors(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
         n_cells = len(self._tile_starts) - 1
         index = (self._points, *self.cells, self._tiles, self._tile_starts)
 
         def scan_block(start: int, stop: int) -> None:
             block, wanted = queries.take(rows[start:stop], axis=0), probes.take(rows[start:stop], axis=0)
-            own = np.full(len(block), -1, np.int32) if own_positions is None else own_positions[start:stop]
+            own = skipped[start:stop]
             lengths = np.einsum("ij,ij->i", block, block) if block.shape[1] > _NARROW else np.empty(0, np.float32)
             best = np.full(len(block) * k, _EMPTY)
             # Home cells go first: they set limits that most later candidates fail at once.
@@ -77,7 +88,7 @@ class PackedCells:
                 if batch.size:
                     visits = group_by(batch.ravel() + 1, n_cells + 1)
                     _scan(*index, block, lengths, own, visits.order // batch.shape[1], visits.starts[1:], best)
-            _unpack(best, rows[start:stop] if own_positions is None else np.arange(start, stop, dtype=np.int32), *found)
+            _unpack(best, places[start:stop], *found)
 
         block_size = np.clip(_BLOCK_WORK * n_cells // (len(self._tiles) * probes.shape[1]), 128, 4 * _BLOCK_QUERIES)
         block_size = block_size if n_cells == 1 else max(block_size, _BLOCK_QUERIES)
@@ -178,9 +189,9 @@ def _distance(points: FloatRows, row: int, queries: FloatRows, query: int) -> np
 def _insert(best: OutLongs, first: int, k: int, key: int) -> None:
     """Insert into a sorted list with no branch on the data, which the CPU would mispredict."""
     for place in range(first, first + k):
-        held = best[np.uint64(place)]
-        best[np.uint64(place)] = min(held, key)
-        key = max(held, key)
+        kept = best[np.uint64(place)]
+        best[np.uint64(place)] = min(kept, key)
+        key = max(kept, key)
 
 
 @kernel

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.features import Matrix
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import CellIndex, cell_size
+from osdsc.neighbors.recall import ExactNeighbors, exact_sample
 from osdsc.runtime.grouping import inverse
 from osdsc.settings import Clustering
 
@@ -15,7 +17,6 @@ _PROBE_WORK = 1.2e10
 _PROBE_RANGE = (6, 64)
 _WANTED_RECALL = (0.97, 0.88)  # Many points average out a missed neighbour.
 _MANY_POINTS = 100_000
-_CHECKED_ROWS = 64
 
 
 class SearchResult(NamedTuple):
@@ -24,23 +25,6 @@ class SearchResult(NamedTuple):
     order: NDArray[np.int32]
     neighbors: Neighbors
     recall: float
-
-
-class ExactNeighbors(NamedTuple):
-    """Exact neighbours of a few rows, to judge an approximate search by."""
-
-    rows: NDArray[np.int64]
-    neighbors: Neighbors
-
-    def recall(self, distances: NDArray[np.float32]) -> float:
-        """The share of the true neighbours among those found for `rows`, counting a tie as found."""
-        return float(np.mean(distances <= self.neighbors.distances[:, -1:] * (1 + 1e-4)))
-
-
-def exact_sample(points: NDArray[np.float32], k: int, seed: int, n_asking: int | None = None) -> ExactNeighbors:
-    count = n_asking or len(points)
-    rows = np.random.default_rng(seed).choice(count, min(_CHECKED_ROWS, count), replace=False)
-    return ExactNeighbors(rows, exact.nearest(points, points[rows], k + 1).without(rows))
 
 
 def is_exact(n_points: int, n_queries: int, dims: int, settings: Clustering) -> bool:
@@ -63,13 +47,17 @@ def choose_probes(index: CellIndex, answers: ExactNeighbors) -> int:
     return int(np.clip(np.searchsorted(recalls, wanted) + 2, 3, most))
 
 
-def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: int | None = None) -> SearchResult:
+def find_neighbors(points: Matrix, settings: Clustering, n_asking: int | None = None) -> SearchResult:
     """Each distinct point's nearest others, by the search that the settings name.
 
     With `n_asking`, only that many first points get a list. They take the first positions, and the rest follow.
     """
-    n, k = len(points), settings.neighbor_count(len(points))
-    order, n_asking = np.arange(n, dtype=np.int32), n_asking or n
+    n = points.shape[0]
+    k, order, n_asking = settings.neighbor_count(n), np.arange(n, dtype=np.int32), n_asking or n
+    if not isinstance(points, np.ndarray):
+        from osdsc.neighbors.sparse_search import search_sparse
+
+        return SearchResult(order, *search_sparse(points, settings))
     if is_exact(n, n_asking, points.shape[1], settings):
         return SearchResult(order, exact.nearest_others(points, k, n_asking), 1.0)
     answers = exact_sample(points, k, settings.seed, n_asking)
@@ -80,10 +68,10 @@ def find_neighbors(points: NDArray[np.float32], settings: Clustering, n_asking: 
     else:
         from osdsc.neighbors import classic
 
-        neighbors = classic.find_neighbors(points, settings)
+        neighbors = classic.search_classic(points, settings)
     positions = inverse(order)
     _refill_short_lists(points, order, positions, neighbors)
-    return SearchResult(order, neighbors, answers.recall(neighbors.distances[positions[answers.rows]]))
+    return SearchResult(order, neighbors, answers.recall(neighbors.squared_distances[positions[answers.rows]]))
 
 
 def _refill_short_lists(
@@ -93,4 +81,4 @@ def _refill_short_lists(
     if len(short):
         rows = order[short]
         ids, distances = exact.nearest(points, points[rows], neighbors.ids.shape[1] + 1).without(rows)
-        neighbors.ids[short], neighbors.distances[short] = positions[ids], distances
+        neighbors.ids[short], neighbors.squared_distances[short] = positions[ids], distances

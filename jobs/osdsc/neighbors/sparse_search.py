@@ -7,8 +7,10 @@ cost the most and say the least, so each column's list may be cut to its largest
 import numpy as np
 from scipy import sparse
 
+from osdsc.errors import InputError
+from osdsc.features.sparse import canonical, owners
 from osdsc.neighbors import Neighbors
-from osdsc.neighbors.search import ExactNeighbors
+from osdsc.neighbors.recall import ExactNeighbors
 from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutFloatRows, OutIntRows, helper, kernel
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
@@ -21,8 +23,10 @@ _CANDIDATES_PER_NEIGHBOR = 4
 _BLOCK_QUERIES = 512
 
 
-def find_neighbors(points: sparse.csr_array, settings: Clustering) -> tuple[Neighbors, float]:
+def search_sparse(points: sparse.csr_array, settings: Clustering) -> tuple[Neighbors, float]:
     """Each row's nearest others, in full lists, and the recall."""
+    if settings.search not in ("auto", "exact"):
+        raise InputError(f"search: {settings.search} needs dense features, and these are sparse: use auto or exact")
     index, k = SparseIndex(points), settings.neighbor_count(points.shape[0])
     depth, recall = (None, 1.0) if settings.search == "exact" else index.choose_depth(k, settings.seed)
     return index.search(index.points, k + 1, depth).without(np.arange(points.shape[0])), recall
@@ -69,26 +73,11 @@ class SparseIndex:
         sample = self.points[rows]
         answers, depth = ExactNeighbors(rows, self.search(sample, k + 1).without(rows)), _FIRST_DEPTH
         while depth < self._lengths.max():
-            recall = answers.recall(self.search(sample, k + 1, depth).without(rows).distances)
+            recall = answers.recall(self.search(sample, k + 1, depth).without(rows).squared_distances)
             if recall >= _WANTED_RECALL:
                 return depth, recall
             depth *= 2
         return None, 1.0
-
-
-def canonical(matrix: sparse.sparray) -> sparse.csr_array:
-    """CSR with sorted columns, no repeats and no stored zeros. The caller's matrix is left as it is."""
-    matrix = sparse.csr_array(matrix)
-    if not (matrix.has_canonical_format and matrix.data.all()):
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-    return matrix
-
-
-def owners(matrix: sparse.csr_array) -> np.ndarray:
-    """The row of each stored value."""
-    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
 @helper

@@ -45,16 +45,16 @@ class CoarseRows(NamedTuple):
 
 def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coarse:
     """Merge nodes until the driver can solve the graph in `memory` bytes. Each further try keeps a quarter as many."""
-    most_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
+    most_clusters = settings.most_clusters
     n_nodes = sum(sharded.region_sizes)
     share, edges_before = coarse_node_count(n_nodes, most_clusters) / n_nodes, np.inf
     while True:
-        grouped = sharded.mail.relay(partial(group_region, share, sharded.typical_scale, settings))
-        offsets = np.cumsum([0, *grouped.deliver()])
-        contracted = grouped.relay(partial(contract_region, offsets))
-        n_edges = sum(contracted.deliver())
+        grouped = sharded.shuffle.then(partial(group_region, share, sharded.typical_scale, settings))
+        offsets = np.cumsum([0, *grouped.collect()])
+        contracted = grouped.then(partial(contract_region, offsets))
+        n_edges = sum(contracted.collect())
         if n_edges * SOLVE_BYTES_PER_COARSE_EDGE <= memory:
-            parts = gather(contracted.open(lambda region, parcels: parcels), 8 * n_edges)
+            parts = gather(contracted.map(lambda region, messages: messages), 8 * n_edges)
             return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped)
         if n_edges > 0.9 * edges_before or offsets[-1] < 8 * most_clusters:
             raise OsdscError(
@@ -65,10 +65,10 @@ def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coa
 
 
 def group_region(
-    share: float, typical: KernelScale, settings: Clustering, region: int, parcels: list[Any]
+    share: float, typical: KernelScale, settings: Clustering, region: int, messages: list[Any]
 ) -> Iterator[Any]:
     """Merge the region's nodes into about this share as many groups. A group is named by (region, number)."""
-    shard = weigh(parcels, typical, settings)
+    shard = weigh(messages, typical, settings)
     inner = subgraph(shard.graph, np.arange(shard.graph.n_nodes) < shard.n_own)
     # Pieces that touch only across the border cannot merge here, and must not push the others to merge too far.
     most = max(int(share * shard.n_own), _FEWEST_GROUPS) + int(find_components(inner).max())
@@ -81,8 +81,8 @@ def _coarse_nodes(offsets: NDArray[np.int64], names: NDArray[np.int32]) -> NDArr
     return (offsets[names[:, 0]] + names[:, 1]).astype(np.int32)
 
 
-def contract_region(offsets: NDArray[np.int64], region: int, parcels: list[Any]) -> Iterator[Addressed]:
-    shard, names = receive(parcels)
+def contract_region(offsets: NDArray[np.int64], region: int, messages: list[Any]) -> Iterator[Addressed]:
+    shard, names = receive(messages)
     nodes, groups = np.unique(_coarse_nodes(offsets, names), return_inverse=True)
     whole = contract(shard.graph, groups.astype(np.int32))
     start, stop = np.searchsorted(nodes, offsets[region : region + 2])
@@ -110,7 +110,7 @@ def assemble(parts: Iterator[CoarseRows], n_nodes: int, n_edges: int) -> tuple[G
     return graph, rows
 
 
-def carry_down(
+def label_tables(
     coarse: Coarse, labels: NDArray[np.int32], bounds: NDArray[np.int64]
 ) -> tuple[RDD[NDArray[np.int32]], NDArray[np.int64]]:
     """Every table's labels, from those of the small graph, and the clusters' sizes.
@@ -118,25 +118,25 @@ def carry_down(
     Boundary nodes move where that lowers the cut. Between two such rounds, the regions learn each other's moves.
     """
     totals = np.bincount(labels + 1, coarse.graph.volumes)  # Counted from -1, the label of a node with no edge.
-    moved = coarse.grouped.relay(partial(label_region, coarse.offsets, labels, totals))
-    sent = Shuffle(moved.open(partial(finish_region, totals, bounds)), len(bounds) - 1)
-    sizes = np.sum(sent.deliver(), axis=0)[1:]
+    moved = coarse.grouped.then(partial(label_region, coarse.offsets, labels, totals))
+    sent = Shuffle(moved.map(partial(finish_region, totals, bounds)), len(bounds) - 1)
+    sizes = np.sum(sent.collect(), axis=0)[1:]
     by_size = np.argsort(-sizes, kind="stable")
     numbers = np.append(np.argsort(by_size), -1).astype(np.int32)
-    return sent.open(lambda table, parcels: [numbers[table_labels(bounds, table, parcels)]]), sizes[by_size]
+    return sent.map(lambda table, messages: [numbers[table_labels(bounds, table, messages)]]), sizes[by_size]
 
 
 def label_region(
-    offsets: NDArray[np.int64], labels: NDArray[np.int32], totals: np.ndarray, region: int, parcels: list[Any]
+    offsets: NDArray[np.int64], labels: NDArray[np.int32], totals: np.ndarray, region: int, messages: list[Any]
 ) -> Iterator[Addressed]:
-    shard, names = receive(parcels)
+    shard, names = receive(messages)
     return shard.share(_polished(shard, labels[_coarse_nodes(offsets, names)], totals))
 
 
 def finish_region(
-    totals: np.ndarray, bounds: NDArray[np.int64], region: int, parcels: list[Any]
+    totals: np.ndarray, bounds: NDArray[np.int64], region: int, messages: list[Any]
 ) -> Iterator[Addressed]:
-    shard, labels = receive(parcels)
+    shard, labels = receive(messages)
     labels = _polished(shard, labels, totals)[shard.nodes.member_nodes]
     yield DRIVER, np.bincount(labels + 1, minlength=len(totals))
     yield from to_tables(bounds, shard.nodes.members, labels)

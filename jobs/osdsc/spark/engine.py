@@ -7,8 +7,8 @@ import operator
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,8 +24,9 @@ from osdsc.result import Fit
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.spark.digest import Digest, digest_table, merge_digests, silhouette_rate
 from osdsc.spark.exchange import gather, task_errors
-from osdsc.spark.pipeline import check_settings, cluster_rows, count_labels
+from osdsc.spark.pipeline import cluster_rows, count_labels
 from osdsc.spark.rows import Rows
+from osdsc.spark.support import check_trial, is_distributed
 from osdsc.trials.in_process import InProcess, open_for_model
 from osdsc.trials.overview import Overview, sample_overview, sample_quotas
 from osdsc.trials.result import Findings
@@ -66,14 +67,11 @@ class Spark:
                 model = Model.load(trial.model) if trial.model else None
                 source = open_for_model(trial.data, model) if model else open_source(trial.data)
                 trial.check_outputs(source)
-                if source.is_sparse or trial.data.graph:
-                    pieces = None
-                else:
-                    if trial.task == "fit":
-                        check_settings(trial.clustering)
-                    pieces = self._cut(source)
-            if pieces is None:
+                check_trial(trial, source)
+            if not is_distributed(trial, source):
                 return _on_driver(trial, watch)
+            with watch.stage("read"):
+                pieces = self._cut(source)
             if trial.labels:
                 return self._read_labels(trial, source, pieces)
             if model:
@@ -96,7 +94,7 @@ class Spark:
 
     def _beside_tables(self, pieces: list[Piece], labels: RDD[NDArray[np.int32]]) -> RDD[tuple[Table, np.ndarray]]:
         shared = self._context.broadcast(pieces)
-        return labels.mapPartitionsWithIndex(lambda index, held: [(shared.value[index].read(), own) for own in held])
+        return labels.mapPartitionsWithIndex(lambda index, parts: [(shared.value[index].read(), own) for own in parts])
 
     def _fit(self, trial: Trial, source: Source, pieces: list[Piece], watch: Stopwatch) -> LabeledPieces:
         rows, embedding = self._rows(source, pieces), bool(trial.output.embedding)
@@ -124,7 +122,9 @@ class Spark:
         notes, space = source.review(sample.gaps), scoring_space(sample.points, trial.clustering)
         labeled = self._each(pieces).map(partial(_read_labeled, str(trial.labels), rows.n_rows))
         fit = Fit(np.empty(0, np.int32), feature_map=space, notes=notes + space.notes)
-        return LabeledPieces(trial, source, rows.n_rows, labeled, np.empty(0, np.int64), fit)
+        scored = LabeledPieces(trial, source, rows.n_rows, labeled, np.empty(0, np.int64), fit)
+        scored.save()  # Nothing is written, but the scores need the same pass.
+        return scored
 
 
 def first_process() -> psutil.Process:
@@ -139,7 +139,7 @@ def _on_driver(trial: Trial, watch: Stopwatch) -> Labeled:
 
 
 def _predict_table(model: Model, table: Table) -> NDArray[np.int32]:
-    return table.all_labels(model.predict(table.usable_points(), table.feature_names))
+    return table.all_labels(model.predict(table.usable_points(), table.feature_names, threads=1))
 
 
 def _read_labeled(uri: str, n_rows: int, piece: Piece) -> tuple[Table, np.ndarray]:
@@ -164,7 +164,7 @@ def _is_array(output: str) -> bool:
     return output.lower().endswith(".npy")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class LabeledPieces:
     trial: Trial
     source: Source
@@ -172,6 +172,7 @@ class LabeledPieces:
     tables: RDD[tuple[Table, np.ndarray]]
     sizes: NDArray[np.int64]  # Empty for another tool's labels, which may be huge numbers.
     fit: Fit
+    digest: Digest = field(init=False)  # From the last pass, which `save` makes.
 
     @property
     def findings(self) -> Findings:
@@ -198,10 +199,9 @@ class LabeledPieces:
 
     @property
     def _model_rates(self) -> np.ndarray:
-        return keep_rates(self.sizes, self.source.n_features)
+        return keep_rates(self.sizes, self.fit.feature_map.width(self.source.n_features))
 
-    @cached_property
-    def digest(self) -> Digest:
+    def _write_and_sample(self) -> Digest:
         """The last pass over the input. It writes the labels, and draws the samples for all that follows."""
         trial, output, source = self.trial, self.trial.output.labels, self.source
         rates: Any = self._silhouette_rate
@@ -234,6 +234,7 @@ class LabeledPieces:
         return merge_digests(digests)
 
     def save(self) -> None:
+        self.digest = self._write_and_sample()
         output, fit, sample = self.trial.output, self.fit, self.digest.sample
         if output.model:
             sample, seed, names = sample.at(self._model_rates), self.trial.clustering.seed, self.source.feature_names

@@ -131,9 +131,9 @@ def _review(gaps: Gaps) -> list[str]:
 
 
 def _build_model(rows: Rows, clustered: DistributedFit, seed: int) -> voting.Model:
-    rates, bounds = voting.keep_rates(clustered.sizes, rows.n_features), rows.bounds
+    rates, bounds = voting.keep_rates(clustered.sizes, clustered.fit.feature_map.width(rows.n_features)), rows.bounds
     kept = clustered.labels.mapPartitionsWithIndex(
-        lambda table, held: [_draw(int(bounds[table]), labels, rates, seed) for labels in held]
+        lambda table, parts: [_draw(int(bounds[table]), labels, rates, seed) for labels in parts]
     )
     numbers, labels = (np.concatenate(part) for part in zip(*kept.collect(), strict=True))
     return voting.Model.build(rows.take(numbers).points, labels, clustered.fit.feature_map, seed=seed)
@@ -163,7 +163,7 @@ class SpectralClusteringModel(Model, _SpectralParams, MLReadable["SpectralCluste
         def predict(arrays):  # type: ignore[no-untyped-def]  # Spark would read annotations as the kind of UDF.
             points = to_matrix(pa.array(arrays, pa.list_(pa.float64())), shared.value.n_features)
             table = Table(points)
-            return pa.array(table.all_labels(shared.value.predict(table.usable_points()))).to_pandas()
+            return pa.array(table.all_labels(shared.value.predict(table.usable_points(), threads=1))).to_pandas()
 
         labels = pandas_udf(predict, "int")  # type: ignore[call-overload]
         return dataset.withColumn(self.getPredictionCol(), labels(feature_arrays(dataset, self.getFeaturesCol())))

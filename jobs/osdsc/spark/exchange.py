@@ -1,4 +1,4 @@
-"""The two ways that arrays move: between tasks as packed parcels, and to the driver in bounded batches."""
+"""The two ways that arrays move: between tasks as packed messages, and to the driver in bounded batches."""
 
 from __future__ import annotations
 
@@ -22,39 +22,41 @@ DRIVER = -1
 
 
 class Shuffle:
-    """One shuffle of (address, parcel) pairs, to numbered boxes or to the DRIVER.
+    """One shuffle of (address, message) pairs, to numbered partitions or to the DRIVER.
 
-    A task keeps state by posting it to itself. Nothing is cached, so Spark can rebuild whatever a lost worker held.
+    A task keeps state by sending it to itself. Nothing is cached, so Spark can rebuild whatever a lost worker held.
     """
 
-    def __init__(self, sent: RDD[Addressed], n_boxes: int) -> None:
-        self.n_boxes = n_boxes
-        self._boxes = sent.mapPartitionsWithIndex(_stamp).partitionBy(n_boxes + 1, itemgetter(0))
+    def __init__(self, sent: RDD[Addressed], n_partitions: int) -> None:
+        self.n_partitions = n_partitions
+        self._partitions = sent.mapPartitionsWithIndex(_stamp).partitionBy(n_partitions + 1, itemgetter(0))
 
-    def open(self, step: Callable[[int, list[Any]], Iterable[Item]]) -> RDD[Item]:
-        """Call `step(box, parcels)` in a task for each box. Parcels come in the order of their senders."""
-        return self._boxes.mapPartitionsWithIndex(partial(_open, step, self.n_boxes))
+    def map(self, step: Callable[[int, list[Any]], Iterable[Item]]) -> RDD[Item]:
+        """Call `step(partition, messages)` in a task for each partition. Messages come in their senders' order."""
+        return self._partitions.mapPartitionsWithIndex(partial(_map_partition, step, self.n_partitions))
 
-    def relay(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Shuffle:
-        return Shuffle(self.open(step), self.n_boxes)
+    def then(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Shuffle:
+        return Shuffle(self.map(step), self.n_partitions)
 
-    def deliver(self) -> list[Any]:
-        """Run everything up to this shuffle, as one job, and return the driver's parcels."""
-        return self._boxes.context.runJob(self._boxes, _in_order, [self.n_boxes])
+    def collect(self) -> list[Any]:
+        """Run everything up to this shuffle, as one job, and return the driver's messages."""
+        return self._partitions.context.runJob(self._partitions, _in_order, [self.n_partitions])
 
 
 def _stamp(sender: int, sent: Iterable[Addressed]) -> Iterator[tuple[tuple[int, int, int], Any]]:
-    for serial, (address, parcel) in enumerate(sent):
-        yield (int(address), sender, serial), parcel
+    for serial, (address, message) in enumerate(sent):
+        yield (int(address), sender, serial), message
 
 
 def _in_order(stamped: Iterable[tuple[Any, Any]]) -> list[Any]:
-    return [parcel for _, parcel in sorted(stamped, key=itemgetter(0))]
+    return [message for _, message in sorted(stamped, key=itemgetter(0))]
 
 
-def _open(step: Callable[[int, list[Any]], Iterable[Item]], n_boxes: int, box: int, stamped: Any) -> Iterable[Item]:
-    parcels = _in_order(stamped)  # Even when unused: Spark discards a worker that leaves input unread.
-    return step(box, parcels) if box < n_boxes else ()
+def _map_partition(
+    step: Callable[[int, list[Any]], Iterable[Item]], n_partitions: int, partition: int, stamped: Any
+) -> Iterable[Item]:
+    messages = _in_order(stamped)  # Even when unused: Spark discards a worker that leaves input unread.
+    return step(partition, messages) if partition < n_partitions else ()
 
 
 def gather(rdd: RDD[Item], total_bytes: float) -> Iterator[Item]:

@@ -16,19 +16,20 @@ from osdsc.features.feature_map import FeatureMap, fit_feature_map, sample_rows
 from osdsc.io.table import Gaps, Table
 from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors
-from osdsc.pipeline import check_cluster_count, check_distinct_count, cluster_graph, cluster_neighbors, with_recall
-from osdsc.result import Fit
+from osdsc.pipeline import cluster_graph, cluster_neighbors, with_recall
+from osdsc.result import Fit, RowMap
 from osdsc.runtime.memory import available_memory
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 from osdsc.spark import regions
-from osdsc.spark.coarsening import carry_down, coarsen_on_spark
+from osdsc.spark.coarsening import coarsen_on_spark, label_tables
 from osdsc.spark.exchange import gather
 from osdsc.spark.rows import Rows, RowSample, mapped_rows
 from osdsc.spark.search import Check, Lists, Nodes, Probes, recall, search_regions
 from osdsc.spark.shards import Sharded, shard_lists
 from osdsc.spark.sizing import PROJECTED_DIMS, solve_bytes
+from osdsc.spark.support import check_search
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -46,14 +47,6 @@ class DistributedFit(NamedTuple):
     fit: Fit
 
 
-def check_settings(settings: Clustering) -> None:
-    if settings.search not in ("auto", "cells", "annoy"):
-        raise InputError(
-            f"search: {settings.search} needs every row in one process, so it cannot run on Spark: "
-            "use search: cells or annoy, or run without a master"
-        )
-
-
 def runs_on_mllib(settings: Clustering) -> bool:
     """Rows of unit length are the same under either normalised Laplacian."""
     published = settings.solver == "svd" and settings.assign_labels == "kmeans"
@@ -67,10 +60,10 @@ def cluster_rows(
 
     With `embedding`, a run that could not give one is refused.
     """
-    check_settings(settings)
+    check_search(settings)
     if rows.n_rows >= 2**31:
         raise InputError(f"the input has {rows.n_rows:,} rows, and the most that can be clustered is {2**31 - 1:,}")
-    check_cluster_count(settings, rows.n_rows, "rows")
+    settings.check_row_count(rows.n_rows)
     memory = driver_memory(rows.tables.context)
     too_large = settings.coarsen == "auto" and solve_bytes(rows.n_rows, settings.neighbor_count(rows.n_rows)) > memory
     coarsens = (too_large or settings.coarsen == "spark") and not runs_on_mllib(settings)
@@ -135,8 +128,7 @@ def _fit_features(
 
 
 def _search(rows: Rows, feature_map: FeatureMap, sample: RowSample, settings: Clustering) -> tuple[RDD[Lists], int]:
-    # Every region must make lists of one length, whatever its own size.
-    settings = settings.model_copy(update={"n_neighbors": max(settings.neighbor_count(rows.n_rows), 1)})
+    settings = settings.for_search(rows.n_rows - sample.gaps.unusable_rows)
     firsts = collapse(sample.points).firsts
     probed = firsts[:: len(firsts) // _PROBES + 1]
     probes = Probes(sample.numbers[probed], sample.points[probed])
@@ -154,12 +146,12 @@ def _solve_on_driver(
     with watch.stage("neighbors"):
         parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
         joined = join_lists(gather(parts, rows.n_rows * (8 * settings.neighbor_count(rows.n_rows) + 12)), rows.n_rows)
-    check_distinct_count(settings, len(joined.counts))
+    settings.check_distinct_count(len(joined.counts))
     fit = Fit(np.zeros(1, np.int32))
     if len(joined.counts) > 1:
         locate = rows.locator(joined.rows, feature_map)
         fit = with_recall(cluster_neighbors(joined.neighbors, joined.counts, locate, settings, watch), joined.recall)
-    return _spread(rows, fit.take(joined.row_nodes))
+    return _spread(rows, fit.for_rows(RowMap(joined.row_nodes)))
 
 
 class NeighborLists(NamedTuple):
@@ -196,7 +188,7 @@ def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> 
 def _shard(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Sharded:
     with watch.stage("neighbors"):
         sharded = shard_lists(lists, n_regions, rows.n_rows, settings)
-    check_distinct_count(settings, sum(sharded.region_sizes))
+    settings.check_distinct_count(sum(sharded.region_sizes))
     return sharded
 
 
@@ -214,7 +206,7 @@ def _solve_coarsened(
         coarse = coarsen_on_spark(sharded, memory, settings)
     fit = cluster_graph(coarse.graph, rows.locator(coarse.rows, feature_map), settings, watch)
     with watch.stage("labels"):
-        labels, sizes = carry_down(coarse, fit.labels, rows.bounds)
+        labels, sizes = label_tables(coarse, fit.labels, rows.bounds)
     note = f"Coarsened the graph on Spark, from {sum(sharded.region_sizes):,} nodes to {coarse.graph.n_nodes:,}."
     fit = replace(fit, embedding=lambda: None, notes=[note, *fit.notes])
     return DistributedFit(labels, sizes, with_recall(fit, sharded.recall))

@@ -36,31 +36,31 @@ class Routes(NamedTuple):
     """Each point's home region, and the (point, region) pairs of the halos, by point."""
 
     homes: NDArray[np.int32]
-    visitors: NDArray[np.int64]
-    hosts: NDArray[np.int32]
-    detours: NDArray[np.floating]  # Squared distance to the host's nearest cell, over that to the home cell.
+    halo_points: NDArray[np.int64]
+    halo_regions: NDArray[np.int32]
+    distance_ratios: NDArray[np.floating]  # Squared distance to that region's nearest cell, over that to the home cell.
 
 
 class RegionMap(NamedTuple):
     centers: CellIndex
     cell_regions: NDArray[np.int32]
-    longest_detours: NDArray[np.float32]  # That each region admits to its halo.
+    halo_limits: NDArray[np.float32]  # That each region admits to its halo.
 
     @property
     def n_regions(self) -> int:
-        return len(self.longest_detours)
+        return len(self.halo_limits)
 
     def route(self, points: NDArray[np.float32]) -> Routes:
         """Equal points get equal routes, whichever other points come with them."""
         cells, distances = self.centers.search(points, _NEAR_CELLS, _CENTER_PROBES)
         regions = self.cell_regions[cells]
         with np.errstate(over="ignore", invalid="ignore"):
-            detours = distances / np.maximum(distances[:, :1], np.float32(1e-30))
-        admitted = (cells >= 0) & (regions != regions[:, :1]) & (detours <= self.longest_detours[regions])
-        visitors, places = np.nonzero(admitted)
-        nearest = np.unique(visitors * self.n_regions + regions[visitors, places], return_index=True)[1]
-        pairs = visitors[nearest], places[nearest]
-        return Routes(regions[:, 0], pairs[0], regions[pairs], detours[pairs])
+            distance_ratios = distances / np.maximum(distances[:, :1], np.float32(1e-30))
+        admitted = (cells >= 0) & (regions != regions[:, :1]) & (distance_ratios <= self.halo_limits[regions])
+        halo_points, places = np.nonzero(admitted)
+        nearest = np.unique(halo_points * self.n_regions + regions[halo_points, places], return_index=True)[1]
+        pairs = halo_points[nearest], places[nearest]
+        return Routes(regions[:, 0], pairs[0], regions[pairs], distance_ratios[pairs])
 
 
 def sample_size(n_rows: int, dims: int) -> int:
@@ -140,25 +140,25 @@ def _pack_groups(groups: list[list[int]], weights: NDArray[np.int64], count: int
 def _limit_halos(region_map: RegionMap, sample: NDArray[np.float32], n_rows: int) -> RegionMap:
     """Halos as deep as the neighbours found in them repay, and none so large that its task runs out of memory."""
     routes = region_map.route(sample)
-    if not len(routes.hosts):
+    if not len(routes.halo_regions):
         return region_map
     queries = np.arange(0, len(sample), math.ceil(len(sample) / _CHECKED_ROWS))
     neighbors = exact.nearest(sample, sample[queries], 11).ids[:, 1:].astype(np.int64)
-    pairs = routes.visitors * region_map.n_regions + routes.hosts
+    pairs = routes.halo_points * region_map.n_regions + routes.halo_regions
     wanted = neighbors * region_map.n_regions + routes.homes[queries, None]
-    needed = routes.detours[np.searchsorted(pairs, wanted[np.isin(wanted, pairs)])]
+    needed = routes.distance_ratios[np.searchsorted(pairs, wanted[np.isin(wanted, pairs)])]
     # The gain in recall that makes one more copy of the data worth shuffling. A thin sample overstates gains: its
     # neighbours lie further apart than true ones, and so cross more borders.
     price = min(0.003 * math.sqrt(n_rows / len(sample)), 0.08)
-    detours = np.sort(routes.detours)
+    distance_ratios = np.sort(routes.distance_ratios)
     at_home = np.count_nonzero(routes.homes[neighbors] == routes.homes[queries, None])
-    found = at_home + np.searchsorted(np.sort(needed), detours, "right")
-    profits = np.log1p(found) - price * np.arange(len(detours)) / len(sample)
-    longest = detours[: max(profits.argmax() + 1, int(_SMALLEST_HALO * len(sample)))][-1]
-    order, starts = group_by(routes.hosts, region_map.n_regions)
+    found = at_home + np.searchsorted(np.sort(needed), distance_ratios, "right")
+    profits = np.log1p(found) - price * np.arange(len(distance_ratios)) / len(sample)
+    longest = distance_ratios[: max(profits.argmax() + 1, int(_SMALLEST_HALO * len(sample)))][-1]
+    order, starts = group_by(routes.halo_regions, region_map.n_regions)
     room = LARGEST_HALO * len(sample) // region_map.n_regions
     limits = [
         min(longest, np.sort(halo)[room]) if len(halo) > room else longest
-        for halo in np.split(routes.detours[order], starts[1:-1])
+        for halo in np.split(routes.distance_ratios[order], starts[1:-1])
     ]
-    return region_map._replace(longest_detours=np.array(limits, np.float32))
+    return region_map._replace(halo_limits=np.array(limits, np.float32))

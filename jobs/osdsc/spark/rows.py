@@ -86,10 +86,10 @@ def to_tables(
         yield table, (rows[part], labels[part])
 
 
-def table_labels(bounds: NDArray[np.int64], table: int, parcels: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def table_labels(bounds: NDArray[np.int64], table: int, messages: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Put together what `to_tables` sent. A row that nobody labelled gets -1."""
     labels = np.full(bounds[table + 1] - bounds[table], -1, np.int32)
-    for rows, found in parcels:
+    for rows, found in messages:
         labels[rows - bounds[table]] = found
     return labels
 

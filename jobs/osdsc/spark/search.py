@@ -13,7 +13,8 @@ from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap
 from osdsc.io.table import Table
 from osdsc.neighbors import Neighbors, exact
-from osdsc.neighbors.search import ExactNeighbors, find_neighbors
+from osdsc.neighbors.recall import ExactNeighbors
+from osdsc.neighbors.search import find_neighbors
 from osdsc.runtime.grouping import group_by, inverse
 from osdsc.settings import Clustering
 from osdsc.spark.exchange import Shuffle
@@ -79,7 +80,7 @@ def search_regions(
     """Partition r holds the lists of region r. The shuffle carries each mapped row to about 1 to 4 regions."""
     shared = rows.tables.context.broadcast((feature_map, region_map))
     blocks = rows.tables.flatMap(lambda table: route_table(table, *shared.value))
-    return Shuffle(blocks, region_map.n_regions).open(partial(search_region, probes, settings))
+    return Shuffle(blocks, region_map.n_regions).map(partial(search_region, probes, settings))
 
 
 def route_table(table: Table, feature_map: FeatureMap, region_map: RegionMap) -> Iterator[tuple[int, Block]]:
@@ -89,13 +90,13 @@ def route_table(table: Table, feature_map: FeatureMap, region_map: RegionMap) ->
     # Equal rows are merged before they travel: no split could spread a million copies of one row over tasks.
     firsts, nodes, _ = collapse(points)
     points = points if len(firsts) == len(points) else points[firsts]
-    homes, visitors, hosts, _ = region_map.route(points)
+    homes, halo_points, halo_regions, _ = region_map.route(points)
     members = by_region(homes[nodes])
     for region, own in by_region(homes).items():
         places = np.searchsorted(own, nodes[members[region]]).astype(np.int32)
         yield region, Block(points[own], homes[own], Nodes(rows[firsts[own]], rows[members[region]], places))
-    for region, visits in by_region(hosts).items():
-        halo = visitors[visits]
+    for region, copies in by_region(halo_regions).items():
+        halo = halo_points[copies]
         yield region, Block(points[halo], homes[halo], Nodes(rows[firsts[halo]], rows[:0], rows[:0]))
 
 

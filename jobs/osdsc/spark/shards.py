@@ -43,6 +43,7 @@ class Shard(NamedTuple):
     ghost_rows: NDArray[np.int32]
     exports: dict[int, NDArray[np.int32]]
     graph: Graph
+    squared_distances: NDArray[np.float32]  # Of the edges, until `weigh` turns them into the graph's weights.
     values: np.ndarray  # One for each own node: what it last shared.
 
     @property
@@ -56,10 +57,10 @@ class Shard(NamedTuple):
             yield region, values[nodes]
 
 
-def receive(parcels: list[Any]) -> tuple[Shard, np.ndarray]:
+def receive(messages: list[Any]) -> tuple[Shard, np.ndarray]:
     """The shard, and what was shared: a value for each own node and each ghost."""
-    shard = next(parcel for parcel in parcels if isinstance(parcel, Shard))
-    return shard, np.concatenate([shard.values, *(parcel for parcel in parcels if parcel is not shard)])
+    shard = next(message for message in messages if isinstance(message, Shard))
+    return shard, np.concatenate([shard.values, *(message for message in messages if message is not shard)])
 
 
 class Incoming(NamedTuple):
@@ -68,40 +69,40 @@ class Incoming(NamedTuple):
     home: int
     sources: NDArray[np.int32]
     targets: NDArray[np.int32]
-    distances: NDArray[np.float32]
+    squared_distances: NDArray[np.float32]
 
 
 class Survey(NamedTuple):
     n_nodes: int
     check: Check
-    distances: NDArray[np.float32]  # A sample of the lists.
+    squared_distances: NDArray[np.float32]  # A sample of the lists.
 
 
 class Sharded(NamedTuple):
-    """A graph whose neighbour search has run. Call `weigh` on the parcels of each box of `mail` to get its shard."""
+    """A graph whose neighbour search has run. `weigh` makes a shard from each partition of `shuffle`."""
 
-    mail: Shuffle
+    shuffle: Shuffle
     typical_scale: KernelScale
     region_sizes: list[int]
     recall: float
 
 
 def shard_lists(lists: RDD[Lists], n_regions: int, n_rows: int, settings: Clustering) -> Sharded:
-    posted = Shuffle(lists.flatMap(partial(post_lists, 1 + n_rows // _SAMPLED_LISTS)), n_regions)
-    surveys: list[Survey] = posted.deliver()
-    distances = np.concatenate([survey.distances for survey in surveys])
+    sent = Shuffle(lists.flatMap(partial(send_lists, 1 + n_rows // _SAMPLED_LISTS)), n_regions)
+    surveys: list[Survey] = sent.collect()
+    distances = np.concatenate([survey.squared_distances for survey in surveys])
     scales = row_scales(distances)
     typical = typical_scale(distances)
     check_kernel(edge_weights(distances, scales[:, None], scales[:, None], typical, settings), typical, settings)
     return Sharded(
-        posted.relay(partial(symmetrize, settings)),
+        sent.then(partial(symmetrize, settings)),
         typical,
         [survey.n_nodes for survey in surveys],
         recall([survey.check for survey in surveys]),
     )
 
 
-def post_lists(stride: int, lists: Lists) -> Iterator[Addressed]:
+def send_lists(stride: int, lists: Lists) -> Iterator[Addressed]:
     """Tell other regions which of their rows this one lists."""
     ids, distances = lists.neighbors
     yield lists.region, lists
@@ -112,16 +113,18 @@ def post_lists(stride: int, lists: Lists) -> Iterator[Addressed]:
             yield region, Incoming(lists.region, sources, ids.ravel()[entries], distances.ravel()[entries])
 
 
-def symmetrize(settings: Clustering, region: int, parcels: list[Any]) -> Iterator[Addressed]:
-    """Make the shard, with squared distances in place of weights, and share what weighing them takes."""
-    lists = next(parcel for parcel in parcels if isinstance(parcel, Lists))
-    incoming = [parcel for parcel in parcels if parcel is not lists]
+def symmetrize(settings: Clustering, region: int, messages: list[Any]) -> Iterator[Addressed]:
+    """Make the shard, which has no weights yet, and share what weighing it takes."""
+    lists = next(message for message in messages if isinstance(message, Lists))
+    incoming = [message for message in messages if message is not lists]
     nodes, (n_own, k) = lists.nodes, lists.homes.shape
 
     # The far ends: of this region's entries, and then of the other regions' entries.
     homes = np.concatenate([lists.homes.ravel(), *(np.full(len(part.sources), part.home) for part in incoming)])
     rows = np.concatenate([lists.neighbors.ids.ravel(), *(part.sources for part in incoming)])
-    distances = np.concatenate([lists.neighbors.distances.ravel(), *(part.distances for part in incoming)])
+    distances = np.concatenate(
+        [lists.neighbors.squared_distances.ravel(), *(part.squared_distances for part in incoming)]
+    )
     near = np.concatenate([np.arange(n_own, dtype=np.int32).repeat(k), *(nodes.of(part.targets) for part in incoming)])
     far, foreign = np.empty_like(near), homes != region
     far[~foreign] = nodes.of(rows[~foreign])
@@ -141,24 +144,24 @@ def symmetrize(settings: Clustering, region: int, parcels: list[Any]) -> Iterato
 
     order, indptr = group_by(sources, n_own + len(ghosts))
     sizes = np.pad(nodes.counts, (0, len(ghosts)))
-    graph = Graph(indptr, targets[order], lengths[order], sizes, sizes)
+    graph = Graph(indptr, targets[order], lengths[:0], sizes, sizes)
     borders = nodes.rows[near[foreign]]
     exports = {
         other: nodes.of(np.unique(borders[entries]))
         for other, entries in by_region(homes[foreign].astype(np.int32)).items()
     }
-    values = np.column_stack([row_scales(lists.neighbors.distances), nodes.counts]).astype(np.float32)
-    return Shard(region, nodes, ghosts.astype(np.int32), exports, graph, values).share(values)
+    values = np.column_stack([row_scales(lists.neighbors.squared_distances), nodes.counts]).astype(np.float32)
+    return Shard(region, nodes, ghosts.astype(np.int32), exports, graph, lengths[order], values).share(values)
 
 
-def weigh(parcels: list[Any], typical: KernelScale, settings: Clustering) -> Shard:
-    shard, values = receive(parcels)
+def weigh(messages: list[Any], typical: KernelScale, settings: Clustering) -> Shard:
+    shard, values = receive(messages)
     scales, counts = np.ascontiguousarray(values.T)
     graph, sources = shard.graph, shard.graph.sources()
-    weights = edge_weights(graph.weights, scales[sources], scales[graph.indices], typical, settings)
+    weights = edge_weights(shard.squared_distances, scales[sources], scales[graph.indices], typical, settings)
     if counts.max() > 1:
         weights *= count_factors(counts[sources], counts[graph.indices])
     graph = graph._replace(weights=weights)
     volumes, own = graph.degrees(), slice(shard.n_own)
     volumes[own] = node_volumes(volumes[own], graph.sizes[own])
-    return shard._replace(graph=graph._replace(volumes=volumes))
+    return shard._replace(graph=graph._replace(volumes=volumes), squared_distances=weights[:0].copy())

@@ -19,10 +19,10 @@ from scipy.sparse.csgraph import connected_components
 
 from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap
+from osdsc.labels import number_by_size
 from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors, exact
-from osdsc.pipeline import check_cluster_count
-from osdsc.result import Fit, number_by_size
+from osdsc.result import Fit, RowMap
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
 from osdsc.spark.exchange import gather
@@ -90,31 +90,33 @@ def cluster_by_svd(sharded: Sharded, n_rows: int, settings: Clustering, watch: S
 
     k, typical = int(settings.n_clusters), sharded.typical_scale
     with watch.stage("affinity"):
-        shards = sharded.mail.open(lambda region, parcels: [weigh(parcels, typical, settings)])
+        shards = sharded.shuffle.map(lambda region, messages: [weigh(messages, typical, settings)])
         degrees, firsts, components = _survey_graph(shards, n_rows)
         linked = np.flatnonzero(degrees)
-        check_cluster_count(settings, len(linked), "nodes that have an edge")
+        settings.check_count(len(linked), "nodes that have an edge")
         scaling = shards.context.broadcast(np.where(degrees > 0, degrees, np.inf) ** -0.5)
         shifted = shards.flatMap(lambda shard: _shifted_rows(shard, scaling.value))
         matrix = RowMatrix(shifted.coalesce(shards.context.defaultParallelism), len(linked), n_rows)
     with watch.stage("eigenvectors"):
         # MLlib runs a job for each product, and would unpickle every row again in each.
-        held = matrix._java_matrix_wrapper._java_model.rows().cache()
+        cached = matrix._java_matrix_wrapper._java_model.rows().cache()
         svd = matrix.computeSVD(k)
-        held.unpersist(False)
+        cached.unpersist(False)
         components = np.unique(components[linked], return_inverse=True)[1]
         # The matrix is symmetric, so V is also U.
         values, vectors = with_null_space(2 - svd.s.toArray(), svd.V.toArray()[linked], components, degrees[linked])
     with watch.stage("labels"):
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         units = np.ascontiguousarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
-        blocks = np.array_split(units, sharded.mail.n_boxes)
+        blocks = np.array_split(units, sharded.shuffle.n_partitions)
         centers = mllib_centers(shards.context.parallelize(blocks, len(blocks)), settings)
         nodes = np.full(n_rows + 1, -1, np.int32)
         nodes[linked] = np.arange(len(linked))
         nodes = nodes[firsts]
         labels = number_by_size(nearest_center(units, centers), np.bincount(nodes + 1)[1:].astype(np.float64))
-    return Fit(labels, values, lambda: vectors.astype(np.float32), n_components=int(components.max()) + 1).take(nodes)
+    return Fit(labels, values, lambda: vectors.astype(np.float32), n_components=int(components.max()) + 1).for_rows(
+        RowMap(nodes)
+    )
 
 
 def _survey_graph(shards: RDD[Shard], n_rows: int) -> tuple[NDArray[np.float64], NDArray[np.int32], np.ndarray]:
@@ -181,6 +183,8 @@ def mllib_centers(blocks: RDD[NDArray[np.float32]], settings: Clustering) -> NDA
     candidates = [np.array(model.clusterCenters, np.float32) for model in models]
 
     def costs(block: NDArray[np.float32]) -> NDArray[np.float64]:
-        return np.array([exact.nearest(centers, block, 1).distances.sum(dtype=np.float64) for centers in candidates])
+        return np.array(
+            [exact.nearest(centers, block, 1).squared_distances.sum(dtype=np.float64) for centers in candidates]
+        )
 
     return candidates[np.argmin(blocks.map(costs).sum())]

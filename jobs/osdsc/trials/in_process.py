@@ -79,7 +79,9 @@ def _predict(trial: Trial, model_uri: str, watch: Stopwatch) -> LabeledTable:
         trial.check_outputs(source)
         table = source.read()
     with watch.stage("labels"):
-        labels = table.all_labels(model.predict(table.usable_points(), table.feature_names))
+        labels = table.all_labels(
+            model.predict(table.usable_points(), table.feature_names, threads=trial.clustering.threads)
+        )
     return LabeledTable(trial, table, labels, feature_map=model.feature_map)
 
 
@@ -90,6 +92,7 @@ def open_for_model(data: DataSpec, model: Model) -> Source:
         if data.columns and len(source.feature_names) != len(model.feature_names):
             raise InputError("a model chooses its own columns: leave out --columns")
         source = open_source(data.model_copy(update={"columns": model.feature_names}), fill=model.medians)
+    model.find_columns(source.n_features, source.feature_names or (), is_sparse=source.is_sparse)
     return source
 
 
@@ -123,10 +126,11 @@ class LabeledTable:
             model.save(output.model)
         if fit and output.embedding:
             from osdsc.model import save_embedding
+            from osdsc.result import RowMap
 
             if (embedding := fit.embedding()) is None:
                 raise InputError("there is no embedding to save: these rows were clustered without eigenvectors")
-            save_embedding(output.embedding, embedding, fit.eigenvalues, table.usable)
+            save_embedding(output.embedding, RowMap.keeping(table.usable, "rows").spread(embedding, 0), fit.eigenvalues)
         if output.labels:
             write_labels(output.labels, self.labels, table)
 
@@ -136,7 +140,13 @@ class LabeledTable:
         labels = np.where(self.table.usable, self.labels, -1) if self.trial.labels else self.labels
         budget = scores.THOROUGH if self.trial.precise_scores else scores.QUICK
         return scores.score(
-            labels, self.table.truth, points, self.trial.clustering.seed, budget=budget, space=self.feature_map
+            labels,
+            self.table.truth,
+            points,
+            self.trial.clustering.seed,
+            budget=budget,
+            space=self.feature_map,
+            threads=self.trial.clustering.threads,
         )
 
     def overview(self) -> Overview:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from osdsc.features import Matrix
 from osdsc.scores import Contingency, contingency, silhouette_values
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ _FEW_FEATURES = 12
 _NOTABLE_EFFECT = 0.2  # Cohen's threshold for a small effect
 _SHOWN = 5  # typical rows, and traits, of each cluster
 
-Matrix = Any  # a dense array or a scipy CSR matrix; scipy is not imported here
 Overlap = tuple[int, str, int]  # cluster, true class, rows in both
 
 
@@ -73,7 +73,7 @@ def sample_quotas(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.minimum(quotas, sizes)
 
 
-def sample_rows(labels: np.ndarray, seed: int) -> np.ndarray:
+def _stratified_sample(labels: np.ndarray, seed: int) -> np.ndarray:
     """Sorted row numbers that fill `sample_quotas`. Rows labelled -1 are left out."""
     rng = np.random.default_rng(seed)
     counts = np.bincount(labels + 1, minlength=1)
@@ -96,8 +96,8 @@ def overview_of(
     feature_map: FeatureMap | None = None,
     is_embedding: bool = False,
 ) -> Overview:
-    """The portrait of a clustering held in memory: `sample_overview`, given every row instead of a sample."""
-    rows = sample_rows(labels, seed)
+    """The overview of a clustering held in memory: `sample_overview`, given every row instead of a sample."""
+    rows = _stratified_sample(labels, seed)
     return sample_overview(
         labels[rows],
         None if points is None else points[rows],
@@ -123,7 +123,7 @@ def sample_overview(
     feature_map: FeatureMap | None = None,
     is_embedding: bool = False,
 ) -> Overview:
-    """The portrait of a clustering, from about `sample_quotas(sizes)` random rows of each cluster.
+    """The overview of a clustering, from about `sample_quotas(sizes)` random rows of each cluster.
 
     labels, ids, truth: one per sampled row, with no label of -1. Ids and classes are shown as text.
     points: the sampled rows as they were read. For graph input, their embedding with `is_embedding`, or None.
@@ -191,13 +191,7 @@ def _used_columns(points: Matrix) -> tuple[Matrix, np.ndarray]:
 def _clustered_space(points: Matrix, feature_map: FeatureMap | None, is_embedding: bool) -> Matrix:
     if is_embedding:  # A row's length there reflects its degree; its direction tells its cluster.
         return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), np.finfo(np.float32).tiny)
-    if feature_map is None:
-        return points
-    if _is_sparse(points) and feature_map.center is None:
-        from osdsc.sparse import map_rows
-
-        return map_rows(feature_map, points)[1]
-    return feature_map.apply(points.toarray() if _is_sparse(points) else points)
+    return points if feature_map is None else feature_map.transform(points)[1]
 
 
 def _centered(points: Matrix) -> Matrix:

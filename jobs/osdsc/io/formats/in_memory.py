@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from osdsc.errors import InputError
+from osdsc.features import in_working_form
 from osdsc.io import names
 from osdsc.io.formats.arrays import as_classes
 from osdsc.io.formats.lines import open_text
@@ -16,8 +17,6 @@ from osdsc.io.storage import File
 from osdsc.io.table import Table, concatenate
 from osdsc.runtime.memory import require_bytes
 
-DENSE_WIDTH = 256
-"""LIBSVM rows this narrow are made dense, which is faster to search."""
 LABEL = "label"
 
 
@@ -77,7 +76,8 @@ def read_matrix(file: File, form: str, spec: DataSpec) -> Any:
 
 def open_matrices(files: list[File], form: str, spec: DataSpec) -> InMemoryReader:
     names.refuse_options(spec, "a sparse matrix")
-    return InMemoryReader(concatenate([Table(read_matrix(file, form, spec)) for file in files]))
+    table = concatenate([Table(read_matrix(file, form, spec)) for file in files])
+    return InMemoryReader(replace(table, points=in_working_form(table.points)))
 
 
 def open_libsvm(files: list[File], spec: DataSpec) -> InMemoryReader:
@@ -104,7 +104,7 @@ def open_libsvm(files: list[File], spec: DataSpec) -> InMemoryReader:
     are_classes = spec.truth is None and np.array_equal(labels, labels.round()) and len(np.unique(labels)) > 1
     is_truth = are_classes or names.locate_truth(spec.truth, [LABEL]) is not None
     table = Table(
-        points.toarray() if len(indices) <= DENSE_WIDTH else points,
+        in_working_form(points),
         truth=as_classes(labels, "the label") if is_truth else None,
         feature_names=tuple(map(str, indices)),
         notes=(f"Features: {len(indices):,} indices. Left out: {LABEL}{' (truth)' * is_truth}.",),

@@ -6,10 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from osdsc.features import stays_sparse
 from osdsc.io.formats.values import CellError, Column, describe_vector, parse_cells
-
-SPARSE_WIDTH = 1024
-"""Narrower vectors are made dense. Spark stores each row in whichever form is smaller, so the form says little."""
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -32,7 +30,7 @@ def describe_nested(name: str, sample: pa.Array) -> Column:
     if pa.types.is_struct(kind) and [field.name for field in kind] == ["type", "size", "indices", "values"]:
         sizes, lengths = _spark_sizes(sample)
         column = describe_vector(name, sizes.tolist(), has_fractions=True)
-        return column._replace(is_sparse=bool(column.width > SPARSE_WIDTH and lengths.sum() < sizes.sum() / 4))
+        return column._replace(is_sparse=stays_sparse(column.width, sizes.sum(), lengths.sum()))
     if hasattr(kind, "value_type") and is_real(kind.value_type):
         return describe_vector(name, _lengths(sample).tolist(), pa.types.is_floating(kind.value_type))
     return Column(name, "other", "nested values")

@@ -1,0 +1,25 @@
+"""Exact neighbours of a few rows, to judge an approximate search by."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.neighbors import Neighbors, exact
+
+_CHECKED_ROWS = 64
+
+
+class ExactNeighbors(NamedTuple):
+    rows: NDArray[np.int64]
+    neighbors: Neighbors
+
+    def recall(self, squared_distances: NDArray[np.float32]) -> float:
+        """The share of the true neighbours among those found for `rows`, counting a tie as found."""
+        return float(np.mean(squared_distances <= self.neighbors.squared_distances[:, -1:] * (1 + 1e-4)))
+
+
+def exact_sample(points: NDArray[np.float32], k: int, seed: int, n_asking: int | None = None) -> ExactNeighbors:
+    count = n_asking or len(points)
+    rows = np.random.default_rng(seed).choice(count, min(_CHECKED_ROWS, count), replace=False)
+    return ExactNeighbors(rows, exact.nearest(points, points[rows], k + 1).without(rows))

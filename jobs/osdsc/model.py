@@ -93,7 +93,8 @@ class Model:
                 block.resize(stop - start, self.n_features)
             usable, mapped = self.feature_map.transform(block)
             if usable.any():
-                labels[start:stop][usable] = _vote(*search(mapped), self.labels)
+                ids, squared_distances = search(mapped)
+                labels[start:stop][usable] = _vote(ids, squared_distances, self.labels)
 
         with thread_pool(threads):
             search = self._search

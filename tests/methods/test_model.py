@@ -9,6 +9,7 @@ from osdsc import model as model_module
 from osdsc.errors import InputError
 from osdsc.features.feature_map import fit_feature_map
 from osdsc.model import Model, save_embedding
+from osdsc.result import RowMap
 from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 
@@ -106,7 +107,17 @@ def test_other_files_are_refused(tmp_path):
 
 
 def test_a_saved_embedding_has_a_row_for_each_input_row(tmp_path):
-    save_embedding(str(tmp_path / "out.npz"), np.eye(2), np.array([0, 0.5]), np.array([True, False, True]))
+    rows = RowMap.keeping(np.array([True, False, True]), "rows")
+    save_embedding(str(tmp_path / "out.npz"), rows.spread(np.eye(2), 0), np.array([0, 0.5]))
     saved = np.load(tmp_path / "out.npz")
     np.testing.assert_array_equal(saved["embedding"], [[1, 0], [0, 0], [0, 1]])
     assert saved["eigenvalues"].tolist() == [0, 0.5]
+
+
+def test_a_model_finds_named_columns_whatever_their_case_and_order():
+    points = np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0, 0], [30, 5]], 100, 0)
+    truth = np.arange(200) // 100
+    model = Model.build(points, truth, FeatureMap(), feature_names=["unit_price", "y"])
+    np.testing.assert_array_equal(model.predict(points[:, ::-1], ["Y", "Unit Price"]), truth)
+    with pytest.raises(InputError, match="lacks: unit_price"):
+        model.predict(points, ["x", "y"])

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from osdsc import model as model_module
 from osdsc.errors import InputError
-from osdsc.features.feature_map import fit_feature_map
+from osdsc.features.feature_map import FeatureMap, fit_feature_map
 from osdsc.model import Model, save_embedding
 from osdsc.result import RowMap
 from osdsc.runtime.threads import thread_pool

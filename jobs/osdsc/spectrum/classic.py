@@ -150,7 +150,8 @@ def _nystrom(laplacian: sparse.csr_array, known: np.ndarray, count: int, rng: np
         landmarks = rng.choice(n_nodes, batch, replace=False, p=unexplained / unexplained.sum())
         pulses = (np.arange(n_nodes)[:, None] == landmarks).astype(float)
         basis = _orthonormal(np.c_[basis, kernel(pulses)])
-    return basis
+    # Smoothing the best vectors once more takes out most of the error that the luck of the draw left.
+    return np.c_[basis, kernel(_rayleigh_ritz(laplacian, basis, count)[1])]
 
 
 def _low_rank_kernel(laplacian: sparse.csr_array, probes: np.ndarray, count: int) -> tuple[Operator, np.ndarray]:

@@ -91,7 +91,7 @@ def test_a_long_lived_cluster_fits_and_then_predicts_without_compiling(user):
     user.run("--cluster", cluster_id)
 
     user.config(SMALL, data={"path": "old.npy", "columns": ["column1"]}, model="model.npz")
-    assert "1 features, and the model 2" in user.osdsc("run", "emr.yaml", "--cluster", cluster_id, expect=2).stderr
+    assert "and the input has 1" in user.osdsc("run", "emr.yaml", "--cluster", cluster_id, expect=2).stderr
     user.config(SMALL, data={"path": "new.npy"}, model="model.npz", output={"labels": "s3://bucket/labels/"})
     user.osdsc("run", "emr.yaml", "--cluster", cluster_id)
     user.osdsc("cluster", "down", cluster_id)

@@ -116,7 +116,7 @@ def test_fit_and_score_measure_the_space_that_was_clustered(tmp_path, settings):
     shared = {"data": DataSpec(path=str(tmp_path / "x.npy")), "clustering": Clustering(n_clusters=3, **settings)}
     labels = str(tmp_path / "labels.npy")
     fitted = run_in_process(Trial(**shared, output=Output(labels=labels))).scores.silhouette
-    assert run_in_process(Trial(**shared, labels=labels)).scores.silhouette == pytest.approx(fitted)
+    assert run_in_process(Trial(**shared, task="score", labels=labels)).scores.silhouette == pytest.approx(fitted)
     seen, metric = points if settings else points / points.std(axis=0), settings.get("metric", "euclidean")
     assert fitted == pytest.approx(metrics.silhouette_score(seen, np.load(labels), metric=metric), abs=0.1)
 

@@ -92,7 +92,7 @@ def test_fit_predict_and_score_keep_ids_and_leave_out_broken_rows(run, tmp_path)
     parts, model, embedding = f"{tmp_path}/parts/", str(tmp_path / "model.npz"), str(tmp_path / "embedding.npz")
 
     output = {"labels": parts, "model": model, "embedding": embedding}
-    fitted = run(10_000, data=data, clustering={"n_clusters": 3}, output=output, portrait=True)
+    fitted = run(10_000, data=data, clustering={"n_clusters": 3}, output=output, overview=True)
     written = pq.read_table(parts)
     labels = written["cluster"].to_numpy()
     assert len(list((tmp_path / "parts").glob("*.parquet"))) > 1
@@ -102,14 +102,14 @@ def test_fit_predict_and_score_keep_ids_and_leave_out_broken_rows(run, tmp_path)
     assert np.flatnonzero(~np.load(embedding)["embedding"].any(axis=1)).tolist() == [5]
     assert (fitted.unclustered, fitted.sizes, fitted.scores.ari) == (1, [400, 400, 399], 1)
     assert any("Label -1 for 1 row" in note for note in fitted.notes)
-    assert set(fitted.portrait.profiles[0].typical) <= set(ids)
+    assert set(fitted.overview.profiles[0].typical) <= set(ids)
 
-    predicted = run(10_000, data=data, model=model, output={"labels": str(tmp_path / "again.parquet")})
+    predicted = run(10_000, task="predict", data=data, model=model, output={"labels": str(tmp_path / "again.parquet")})
     assert pq.read_table(tmp_path / "again.parquet") == written
     assert predicted.sizes == fitted.sizes
 
     pq.write_table(written.take(np.random.default_rng(0).permutation(1200)), tmp_path / "shuffled.parquet")
-    scores = run(10_000, data=data, labels=str(tmp_path / "shuffled.parquet")).scores
+    scores = run(10_000, task="score", data=data, labels=str(tmp_path / "shuffled.parquet")).scores
     assert (scores.ari, scores.unclustered, scores.silhouette_error) == (1, 1, 0)
     assert scores.silhouette == pytest.approx(silhouette_score(points[labels >= 0], labels[labels >= 0]), abs=1e-5)
 

@@ -98,8 +98,8 @@ def splat(_typing: Any, _value: Any) -> Any:
 
 
 @intrinsic
-def lower(_typing: Any, _new: Any, _held: Any) -> Any:
-    """Lane by lane, the new value if it is less than the one held. NaN never is."""
+def lower(_typing: Any, _new: Any, _old: Any) -> Any:
+    """Lane by lane, the new value if it is less than the old one. NaN never is."""
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *values), *values)

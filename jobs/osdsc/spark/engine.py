@@ -194,7 +194,7 @@ class LabeledPieces:
         return silhouette_rate(self.n_rows, self.source.n_features, len(self.sizes), self._budget)
 
     @property
-    def _portrait_rates(self) -> np.ndarray:
+    def _overview_rates(self) -> np.ndarray:
         return sample_quotas(self.sizes) / np.maximum(self.sizes, 1)
 
     @property
@@ -205,8 +205,8 @@ class LabeledPieces:
         """The last pass over the input. It writes the labels, and draws the samples for all that follows."""
         trial, output, source = self.trial, self.trial.output.labels, self.source
         rates: Any = self._silhouette_rate
-        if trial.portrait and len(self.sizes):
-            rates = np.maximum(rates, self._portrait_rates)
+        if trial.overview and len(self.sizes):
+            rates = np.maximum(rates, self._overview_rates)
         if trial.output.model:
             rates = np.maximum(rates, self._model_rates)
         in_parts = output is not None and label_files.is_folder(output)
@@ -248,7 +248,7 @@ class LabeledPieces:
         return self.digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget, self.fit.feature_map)
 
     def overview(self) -> Overview:
-        sample = self.digest.sample.at(self._portrait_rates)
+        sample = self.digest.sample.at(self._overview_rates)
         return sample_overview(
             sample.labels,
             sample.points,

@@ -76,19 +76,19 @@ def blocks(frame: DataFrame, features: Column, dims: int, *others: Column) -> RD
 
 
 def pack_batches(dims: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    def packed(held: list[pa.RecordBatch]) -> pa.RecordBatch:
-        arrays, *others = (part.combine_chunks() for part in pa.Table.from_batches(held).columns)
+    def packed(pending: list[pa.RecordBatch]) -> pa.RecordBatch:
+        arrays, *others = (part.combine_chunks() for part in pa.Table.from_batches(pending).columns)
         block = [to_matrix(arrays, dims), *(other.to_numpy(zero_copy_only=False) for other in others)]
         return pa.record_batch({"block": pa.array([pickle.dumps(block)], pa.binary())})
 
-    held: list[pa.RecordBatch] = []
+    pending: list[pa.RecordBatch] = []
     for batch in filter(len, batches):
-        held.append(batch)
-        if sum(part.nbytes for part in held) >= _BLOCK_BYTES:
-            yield packed(held)
-            held = []
-    if held:
-        yield packed(held)
+        pending.append(batch)
+        if sum(part.nbytes for part in pending) >= _BLOCK_BYTES:
+            yield packed(pending)
+            pending = []
+    if pending:
+        yield packed(pending)
 
 
 @contextmanager
@@ -96,14 +96,14 @@ def numbered_rows(frame: DataFrame, name: str) -> Iterator[Rows]:
     """The features, kept on the workers' disks so that each pass sees the same rows under the same numbers."""
     features = feature_arrays(frame, name)
     dims = feature_count(frame, features)
-    held = blocks(frame, features, dims).persist(StorageLevel.DISK_ONLY)
+    stored = blocks(frame, features, dims).persist(StorageLevel.DISK_ONLY)
     try:
-        lengths = held.mapPartitions(lambda part: [[len(points) for (points,) in part]]).collect()
+        lengths = stored.mapPartitions(lambda part: [[len(points) for (points,) in part]]).collect()
         bounds = np.cumsum([0, *(length for part in lengths for length in part)])
         firsts = np.cumsum([0, *map(len, lengths)])
-        yield Rows(held.mapPartitionsWithIndex(partial(_numbered, bounds, firsts)), bounds, dims)
+        yield Rows(stored.mapPartitionsWithIndex(partial(_numbered, bounds, firsts)), bounds, dims)
     finally:
-        held.unpersist()
+        stored.unpersist()
 
 
 def _numbered(bounds: np.ndarray, firsts: np.ndarray, partition: int, part: Iterable[Any]) -> Iterator[Table]:

@@ -70,10 +70,6 @@ class TrialResult(Findings):
     def parse(cls, content: bytes, origin: str) -> Self:
         return read_record(cls, "result", content, origin)
 
-    @property
-    def portrait(self) -> Overview | None:
-        return self.overview
-
     @classmethod
     def of_failure(cls, error: BaseException | str, trial: Trial | None = None) -> Self:
         """Record an exception, or the cause that a target found for a job that left no result."""

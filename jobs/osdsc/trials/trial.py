@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -46,18 +46,6 @@ class Trial(Section):
     @classmethod
     def parse(cls, content: bytes, origin: str) -> Self:
         return read_record(cls, "trial", content, origin)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_former_arguments(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            given = {"overview" if name == "portrait" else name: value for name, value in given.items()}
-            given.setdefault("task", "score" if given.get("labels") else "predict" if given.get("model") else "fit")
-        return given
-
-    @property
-    def portrait(self) -> bool:
-        return self.overview
 
     @model_validator(mode="after")
     def _has_the_inputs_of_its_task(self) -> Self:

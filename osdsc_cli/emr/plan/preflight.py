@@ -57,22 +57,18 @@ class Preflight:
         """What the job would refuse as soon as it started."""
         # These import numba, which `osdsc cluster` has no use for.
         from osdsc.model import Model
-        from osdsc.pipeline import check_cluster_count
         from osdsc.trials.in_process import open_for_model
 
         support.check_trial(trial, source)
         if trial.model:
             if trial.data.graph or not self._is_new(trial.model, trial.data):
                 return
-            model = Model.load(trial.model)
-            source = open_for_model(trial.data, model)
-            if source.n_features != model.n_features and not source.is_sparse:
-                raise InputError(f"{source.name} has {source.n_features} features, and the model {model.n_features}")
+            open_for_model(trial.data, Model.load(trial.model))
         elif support.is_distributed(trial, source):
             # The rows of a text file are only estimated, so where k comes close they are counted.
-            k = 1 if trial.clustering.n_clusters == "auto" else trial.clustering.n_clusters
-            if 2 * k * trial.clustering.min_cluster_size > source.estimated_rows:
-                check_cluster_count(trial.clustering, source.pieces()[-1].stop, "rows")
+            fewest_rows = trial.clustering.fewest_clusters * trial.clustering.min_cluster_size
+            if 2 * fewest_rows > source.estimated_rows:
+                trial.clustering.check_row_count(source.pieces()[-1].stop)
 
     def check_fit(
         self, trial: Trial, source: Source, emr: Emr, worker: sizing.Node, primary: sizing.Node
@@ -81,7 +77,7 @@ class Preflight:
         if trial.task != "fit":
             return None
         settings, n_rows, on_driver = trial.clustering, source.estimated_rows, not support.is_distributed(trial, source)
-        n_clusters = settings.max_clusters if settings.n_clusters == "auto" else settings.n_clusters
+        n_clusters = settings.most_clusters
         workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows))
         if settings.project != "auto":
             workload = workload._replace(

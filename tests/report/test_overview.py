@@ -9,20 +9,20 @@ from sklearn.metrics import confusion_matrix, silhouette_samples
 from osdsc.pipeline import cluster_points
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
-from osdsc.trials.overview import SAMPLE_ROWS, overview_of, sample_rows
+from osdsc.trials.overview import SAMPLE_ROWS, overview_of, stratified_sample
 from osdsc_cli.report.tsne import tsne
 from tests.report.samples import blobs
 
 
 def test_the_sample_is_bounded_and_keeps_a_tiny_cluster():
     labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, -1], [200_000, 100_000, 4, 500]))
-    rows = sample_rows(labels, seed=0)
+    rows = stratified_sample(labels, seed=0)
     assert np.bincount(labels[rows]).tolist() == [SAMPLE_ROWS * 2 // 3, SAMPLE_ROWS // 3, 4]
     assert (np.diff(rows) > 0).all()
 
 
 def test_the_sample_is_bounded_with_more_clusters_than_rows_in_it():
-    assert len(sample_rows(np.arange(100_000) // 2, seed=0)) < 1.1 * SAMPLE_ROWS
+    assert len(stratified_sample(np.arange(100_000) // 2, seed=0)) < 1.1 * SAMPLE_ROWS
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

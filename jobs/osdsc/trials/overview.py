@@ -73,7 +73,7 @@ def sample_quotas(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.minimum(quotas, sizes)
 
 
-def _stratified_sample(labels: np.ndarray, seed: int) -> np.ndarray:
+def stratified_sample(labels: np.ndarray, seed: int) -> np.ndarray:
     """Sorted row numbers that fill `sample_quotas`. Rows labelled -1 are left out."""
     rng = np.random.default_rng(seed)
     counts = np.bincount(labels + 1, minlength=1)
@@ -97,7 +97,7 @@ def overview_of(
     is_embedding: bool = False,
 ) -> Overview:
     """The overview of a clustering held in memory: `sample_overview`, given every row instead of a sample."""
-    rows = _stratified_sample(labels, seed)
+    rows = stratified_sample(labels, seed)
     return sample_overview(
         labels[rows],
         None if points is None else points[rows],

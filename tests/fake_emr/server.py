@@ -57,9 +57,10 @@ class StandIn:
         """Become an account that has EMR's default roles and nothing else."""
         if self.emr:
             self.emr.close()
-            s3_backends.reset()
-            iam_backends.reset()
-            reset_model_data()
+        # moto's state belongs to the process, so another stand-in may have left some.
+        s3_backends.reset()
+        iam_backends.reset()
+        reset_model_data()
         self.faults = faults or Faults()
         self.calls = []  # (access key, service, operation) of each call from outside
         self.prices = {}  # (service code, instance type): dollars an hour

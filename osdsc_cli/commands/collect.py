@@ -4,7 +4,7 @@ import click
 
 from osdsc_cli.commands.options import json_option, profile_option
 from osdsc_cli.console import say
-from osdsc_cli.emr.run.collect import collector_for
+from osdsc_cli.emr.run.collect import collecting
 from osdsc_cli.emr.run.launch import explaining_interruption, finish
 
 
@@ -20,8 +20,7 @@ def collect(context: click.Context, run: str, out: Path | None, profile: str | N
     \b
       osdsc collect s3://bucket/osdsc/runs/nightly --out runs/nightly
     """
-    collector = collector_for(run, profile, out)
-    with collector.folder.locked():
+    with collecting(run, profile, out) as collector:
         with explaining_interruption(collector):
             collector.follow()
         if unsent := [each for each in collector.folder.pending() if each.id not in collector.watcher.latest()]:

@@ -17,9 +17,11 @@ def report(run: str) -> None:
       osdsc report runs/sweep
     """
     if storage.is_remote(run):
-        from osdsc_cli.emr.run.collect import collect_folder
+        from osdsc_cli.emr.run.collect import collecting
 
-        folder = collect_folder(run)
+        with collecting(run) as collector:
+            collector.gather()
+        folder = collector.folder
     else:
         folder = RunFolder.load(Path(run))
     folder.write_tables()

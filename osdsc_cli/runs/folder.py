@@ -2,34 +2,36 @@
 
 run.json                   the format's version, every trial's settings and the inputs' fingerprints
 trials/0001/trial.json     the trial as it was started
-trials/0001/.saving        there from when the trial begins to write its outputs until it has a result
+trials/0001/saved.json     which files outside this folder it has written
 trials/0001/result.json    its result, beside its labels and Spark's log
 results.csv, summary.csv   a row for each trial, and for each combination
 report.html
 """
 
 import fcntl
+import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import IO, Self
 
 from osdsc.errors import InputError
-from osdsc.io import storage
-from osdsc.io.label_files import COMPLETE, is_folder
+from osdsc.io import open_source, storage
+from osdsc.io.label_files import is_folder
+from osdsc.trials.receipt import RECEIPT, Receipt
 from osdsc.trials.result import TrialResult
 from osdsc.trials.trial import Output, Trial
-from osdsc_cli.config.experiment import EMR, PlannedTrial
+from osdsc_cli.config.experiment import PlannedTrial
 from osdsc_cli.runs.record import RunRecord
 from osdsc_cli.runs.tables import Row, result_row, summary_rows, to_csv
 
 RECORD, RESULTS, SUMMARY, REPORT, TRIALS = "run.json", "results.csv", "summary.csv", "report.html", "trials"
 OWN_NAMES = (RECORD, RESULTS, SUMMARY, REPORT, TRIALS)
 LABELS = "labels.parquet"
-_SAVING = ".saving"
 
 
 def default_path(name: str) -> Path:
@@ -39,46 +41,58 @@ def default_path(name: str) -> Path:
 
 
 class RunFolder:
-    def __init__(self, path: Path, record: RunRecord) -> None:
-        self.path, self.run_record, self.experiment = path, record, record.experiment
+    def __init__(self, path: Path, record: RunRecord, *, is_new: bool = False) -> None:
+        self.path, self.run_record, self.experiment, self.is_new = path, record, record.experiment, is_new
         self._results = {planned.id: self._read_result(planned) for planned in self.experiment.trials}
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        if not (path / RECORD).is_file():
+        if not _holds_run(path):
             raise InputError(f"{path} is not a run folder: it has no {RECORD}")
         return cls(path, RunRecord.parse(storage.read_bytes(str(path / RECORD)), str(path / RECORD)))
 
     @classmethod
-    def open(cls, path: Path, record: RunRecord) -> Self:
-        """Create the run's folder, or carry on in one that holds this same run."""
-        folder = cls.look(path, record)
+    @contextmanager
+    def claim(cls, path: Path, record: RunRecord) -> Iterator[Self]:
+        """Create the run's folder, or carry on in one that holds this same run. No other process can meanwhile."""
         if not (path / RECORD).exists():
-            storage.write_bytes(str(path / RECORD), record.model_dump_json(indent=1).encode())
-        return folder
+            cls.look(path, record)  # A folder that is refused is left as it was.
+        with storage.explained("write", str(path)):
+            path.mkdir(parents=True, exist_ok=True)
+            file = (path / RECORD).open("ab")
+        with file:
+            if not _take_lock(file, path):
+                raise InputError(f"another osdsc is running in {path}")
+            folder = cls.look(path, record)
+            if folder.is_new:
+                try:
+                    file.write(record.model_dump_json(indent=1).encode())
+                    file.flush()
+                    os.fsync(file.fileno())
+                except BaseException:
+                    folder.discard()
+                    raise
+            yield folder
 
     @classmethod
     def look(cls, path: Path, record: RunRecord) -> Self:
-        """What `open` would give or refuse, with nothing written."""
-        if (path / RECORD).exists():
+        """What `claim` would give or refuse, with nothing written."""
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file, and a run needs a folder")
+        # Listed first: whatever a rival has written by then, its record was there before.
+        taken = [name for name in OWN_NAMES if name != RECORD and (path / name).exists()]
+        if _holds_run(path):
             folder = cls.load(path)
             folder.run_record.check_same(record, str(path))
             return folder
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file, and a run needs a folder")
-        if taken := [name for name in OWN_NAMES if (path / name).exists()]:
+        if taken:
             raise InputError(f"{path} is not a run folder, and a run would replace its {taken[0]}")
-        return cls(path, record)
+        return cls(path, record, is_new=True)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second process from running the same trials. The lock ends with this process, however that ends."""
+    @property
+    def is_claimed(self) -> bool:
         with (self.path / RECORD).open("r+b") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another osdsc is running in {self.path}") from None
-            yield
+            return not _take_lock(file, self.path)
 
     def discard(self) -> None:
         """Remove a run that turned out to be impossible, and nothing else that is in its folder."""
@@ -105,36 +119,35 @@ class RunFolder:
             return planned.trial.output
         return Output(**{name: _numbered(address, planned.id) for name, address in planned.trial.output if address})
 
-    def check_outputs(self) -> None:
-        """Refuse, before any work, to replace something that this run did not write."""
-        own = [self.path.resolve() / name for name in OWN_NAMES]
-        for planned in self.pending():
-            for name, address in self.outputs(planned):
-                if not address:
-                    continue
-                if any(map(Path(address).resolve().is_relative_to, own)):
+    def receipt(self, planned: PlannedTrial) -> Receipt:
+        return Receipt(str(self.trial_folder(planned) / RECEIPT))
+
+    def check_outputs(self, trials: Iterable[PlannedTrial]) -> None:
+        """Refuse, before any work, an output that cannot be written, or that these trials did not write themselves."""
+        own, open_once = [self.path.resolve() / name for name in OWN_NAMES], cache(open_source)
+        for planned in trials:
+            output, receipt = self.outputs(planned), self.receipt(planned)
+            new = Output(**{name: address for name, address in output if address and not receipt.owns(address)})
+            if new != Output():
+                planned.trial.model_copy(update={"output": new}).check_outputs(open_once(planned.trial.data))
+            for name, address in new:
+                if address and any(map(Path(address).resolve().is_relative_to, own)):
                     raise InputError(f"{address} is a name that the run folder needs: change output.{name}")
-                if not self._stopped_while_saving(planned) and storage.exists(address + COMPLETE * is_folder(address)):
-                    raise InputError(f"{address} already exists: move it, or change output.{name}")
+            receipt.check(new)
 
     def start(self, planned: PlannedTrial, default_labels: str | None = None) -> Trial:
         """The trial to run, with its outputs placed. Unless told otherwise, labels go to its own folder."""
         folder, output = self.trial_folder(planned), self.outputs(planned)
         labels = output.labels or default_labels or str(folder / LABELS)
         trial = planned.trial.model_copy(update={"output": output.model_copy(update={"labels": labels})})
-        if is_folder(labels) and self._stopped_while_saving(planned) and storage.exists(labels + COMPLETE):
-            storage.delete(labels + COMPLETE)
+        self.receipt(planned).reopen(output)
         storage.write_bytes(str(folder / "trial.json"), trial.model_dump_json(indent=1).encode())
         (folder / "result.json").unlink(missing_ok=True)
         self._results[planned.id] = None
         return trial
 
-    def note_saving(self, planned: PlannedTrial) -> None:
-        (self.trial_folder(planned) / _SAVING).touch()
-
     def record(self, planned: PlannedTrial, result: TrialResult) -> None:
         storage.write_bytes(str(self.trial_folder(planned) / "result.json"), result.model_dump_json().encode())
-        (self.trial_folder(planned) / _SAVING).unlink(missing_ok=True)
         self._results[planned.id] = result
         self.write_tables()
 
@@ -154,17 +167,26 @@ class RunFolder:
         write_report(self.path / REPORT, self.experiment.name, entries)
         return self.path / REPORT
 
-    def _stopped_while_saving(self, planned: PlannedTrial) -> bool:
-        """Whether outputs that exist may be this trial's own. On EMR it goes on to save with nobody watching."""
-        sign = "trial.json" if self.experiment.target == EMR else _SAVING
-        return self.result(planned) is None and (self.trial_folder(planned) / sign).exists()
-
     def _read_result(self, planned: PlannedTrial) -> TrialResult | None:
         path = self.trial_folder(planned) / "result.json"
         try:
             return TrialResult.parse(path.read_bytes(), str(path)) if path.exists() else None
         except InputError as error:
             raise InputError(f"{error}: delete it to run that trial again") from error
+
+
+def _holds_run(path: Path) -> bool:
+    """An empty record is only the lock of a run that has yet to take the folder."""
+    return (path / RECORD).is_file() and (path / RECORD).stat().st_size > 0
+
+
+def _take_lock(file: IO[bytes], path: Path) -> bool:
+    """The lock ends with this process, however that ends. One on a record that was just discarded is worthless."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file.fileno()), (path / RECORD).stat())
+    except (BlockingIOError, FileNotFoundError):
+        return False
 
 
 def _numbered(address: str, trial_id: str) -> str:

@@ -4,10 +4,9 @@ from pathlib import Path
 
 from osdsc.errors import InputError
 from osdsc.trials.result import TrialResult
-from osdsc.trials.runner import Step
 from osdsc_cli.config.experiment import Experiment, PlannedTrial
 from osdsc_cli.console import print_json, print_table, progress, say
-from osdsc_cli.runs.folder import RECORD, RunFolder
+from osdsc_cli.runs.folder import RunFolder
 from osdsc_cli.runs.record import RunRecord
 from osdsc_cli.runs.summary import finish_run
 from osdsc_cli.runs.targets import Runner, runner_for
@@ -16,14 +15,11 @@ from osdsc_cli.runs.targets import Runner, runner_for
 def run_locally(experiment: Experiment, path: Path, as_json: bool) -> int:
     """Do the trials that the run's folder lacks, and return the exit code."""
     runner = runner_for(experiment.target, isolated=len(experiment.trials) > 1)
-    record = RunRecord.of(experiment)
-    is_new = not (path / RECORD).exists()
-    folder = RunFolder.open(path, record)
-    with folder.locked():
+    with RunFolder.claim(path, RunRecord.of(experiment)) as folder:
         try:
             _run_pending(folder, runner)
         except InputError:
-            if is_new and len(folder.pending()) == len(experiment.trials):
+            if folder.is_new and len(folder.pending()) == len(experiment.trials):
                 folder.discard()
             raise
         except KeyboardInterrupt:
@@ -33,8 +29,8 @@ def run_locally(experiment: Experiment, path: Path, as_json: bool) -> int:
 
 
 def _run_pending(folder: RunFolder, runner: Runner) -> None:
-    folder.check_outputs()
     trials, pending = folder.experiment.trials, folder.pending()
+    folder.check_outputs(pending)
     if len(pending) < len(trials):
         say(f"{len(trials) - len(pending)} of {len(trials)} trials are already done in {folder.path}")
     results = []
@@ -50,13 +46,9 @@ def _run_pending(folder: RunFolder, runner: Runner) -> None:
 
 
 def _run_one(folder: RunFolder, planned: PlannedTrial, runner: Runner, title: str) -> TrialResult:
-    with progress(title) as show:
-
-        def on_step(step: Step) -> None:
-            if step == "save":
-                folder.note_saving(planned)
-            show(step)
-
+    output, receipt = folder.outputs(planned), folder.receipt(planned)
+    receipt.check(output)  # Again, since the trials before it may have taken hours.
+    with progress(title) as show, receipt.kept(output, show) as on_step:
         return runner(folder.start(planned), on_step, folder.trial_folder(planned) / "spark.log")
 
 
@@ -68,7 +60,8 @@ def _title(planned: PlannedTrial, n_trials: int) -> str:
 def print_plan(experiment: Experiment, path: Path, as_json: bool) -> None:
     """Check the inputs and outputs, and list the trials, without running any."""
     runner_for(experiment.target)
-    RunFolder.look(path, RunRecord.of(experiment)).check_outputs()
+    folder = RunFolder.look(path, RunRecord.of(experiment))
+    folder.check_outputs(folder.pending())
     if as_json:
         print_json(experiment.model_dump(mode="json"))
     else:

@@ -28,9 +28,8 @@ class RunRecord(Section):
     def of(cls, experiment: Experiment) -> Self:
         """Opens each input, and so refuses a missing or unreadable one before any work."""
         inputs, sources = {}, {}
-        for trial in {(each.trial.data, each.trial.output): each.trial for each in experiment.trials}.values():
-            source = sources[trial.data] = open_source(trial.data)
-            trial.check_outputs(source)
+        for data in dict.fromkeys(planned.trial.data for planned in experiment.trials):
+            source = sources[data] = open_source(data)
             inputs[" and ".join(filter(None, (source.name, source.truth_file)))] = source.fingerprint()
         if experiment.target != NO_MASTER:
             for planned in experiment.trials:

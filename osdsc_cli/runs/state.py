@@ -38,7 +38,7 @@ def local_run(run: str) -> RunFolder | None:
 
 
 def local_state(folder: RunFolder) -> RunState:
-    running = _is_locked(folder)
+    running = folder.is_claimed
     trials = [_trial_state(folder, planned, running) for planned in folder.experiment.trials]
     return RunState(folder.experiment.name, running, trials, {}, [])
 
@@ -55,14 +55,6 @@ def chosen_trials(trials: list[PlannedTrial], number: int | None) -> list[Planne
     if number and number > len(trials):
         raise InputError(f"--trial {number}: the run has {len(trials)}")
     return [trials[number - 1]] if number else trials
-
-
-def _is_locked(folder: RunFolder) -> bool:
-    try:
-        with folder.locked():
-            return False
-    except InputError:
-        return True
 
 
 def _trial_state(folder: RunFolder, planned: PlannedTrial, running: bool) -> TrialState:

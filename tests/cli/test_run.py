@@ -3,6 +3,8 @@ import signal
 import statistics
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,10 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from osdsc.errors import InputError
+from osdsc_cli.config.experiment import load_experiment
 from osdsc_cli.runs.folder import RunFolder
+from osdsc_cli.runs.record import RunRecord
 
 ONE = "name: a/b\ndata: {path: x.npy, truth: truth.npy}\nclustering: {n_clusters: 3}\n"
 NOISY = "data: {generate: {kind: uniform, n: 500}}\nclustering: {n_clusters: 9, method: kmeans}\nrepeats: 3\n"
@@ -99,7 +104,7 @@ def test_a_folder_takes_only_its_own_run(osdsc, blobs, config):
         return osdsc("run", "c.yaml", "--out", "out", *more, code=2).stderr
 
     assert "clustering.seed was 0, and is now 1" in refusal("--set", "clustering.seed=1")
-    with RunFolder.load(Path("out")).locked():
+    with RunFolder.claim(Path("out"), RunFolder.load(Path("out")).run_record):
         assert "another osdsc is running" in refusal()
     assert "belongs to the run" in osdsc("fit", "x.npy", "-k", 3, "-o", "out/results.csv", code=2).stderr
     np.save("x.npy", np.load("x.npy") + 1)
@@ -133,6 +138,56 @@ def test_a_resumed_trial_replaces_only_what_it_could_have_saved(osdsc, blobs, co
         osdsc("fit", "x.npy", "-k", 2, "-o", "y.npy")
     osdsc("run", "c.yaml", "--out", "out", code=code)
     assert np.load("y.npy").max() == (1 if code else 2)
+
+
+@pytest.mark.parametrize(("replaced", "code"), [(False, 0), (True, 2)])
+def test_a_run_resumes_after_one_output_was_saved(osdsc, blobs, config, monkeypatch, replaced, code):
+    def fill_the_disk(*arguments):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("osdsc.trials.in_process.write_labels", fill_the_disk)
+        osdsc("run", config(ONE + "output: {labels: y.npy, model: m.npz}"), "--out", "out", code=1)
+    if replaced:
+        Path("m.npz").write_text("another run's")
+    osdsc("run", "c.yaml", "--out", "out", code=code)
+    assert (Path("m.npz").read_bytes() == b"another run's", Path("y.npy").exists()) == (replaced, not replaced)
+
+
+def test_a_run_resumes_after_it_was_killed_between_two_outputs(osdsc, blobs, config):
+    hang = "import time, osdsc.trials.in_process as engine; engine.write_labels = lambda *_: time.sleep(600)"
+    command = [sys.executable, "-c", f"{hang}; import osdsc_cli.__main__", "run", "c.yaml", "--out", "out"]
+    config(ONE + "output: {labels: y.npy, model: m.npz}")
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not Path("out/trials/0001/saved.json").exists() and process.poll() is None:
+            threading.Event().wait(0.05)
+        process.kill()
+    assert Path("m.npz").exists() and not Path("y.npy").exists()
+    osdsc("run", "c.yaml", "--out", "out")
+
+
+def test_a_run_that_filled_a_folder_with_labels_can_be_repeated(osdsc, blobs, config):
+    for _ in range(2):
+        osdsc("run", config(ONE + "output: {labels: parts/}"), "--run-id", "nightly")
+    assert "already holds results" in osdsc("run", "c.yaml", code=2).stderr
+
+
+def test_of_two_runs_that_start_together_one_takes_a_new_folder(blobs, config):
+    records = [RunRecord.of(load_experiment(config(ONE.replace("3", k)))) for k in "23"]
+    together = threading.Barrier(2)
+
+    def take(path, record):
+        together.wait()
+        try:
+            with RunFolder.claim(path, record):
+                return [record]
+        except InputError:
+            return []
+
+    with ThreadPoolExecutor(2) as pool:
+        for path in map(Path, "abcdefghijklmnopqrst"):
+            (winner,) = (record for taken in pool.map(take, [path] * 2, records) for record in taken)
+            assert RunFolder.load(path).experiment == winner.experiment
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,9 @@ def conf_of(settings):
 
 
 def step_of(settings):
-    return step_request("step", "s3://b/t.json", "s3://b/r.json", settings, *Catalog(None).nodes(settings), "eu-west-1")
+    return step_request(
+        "step", "s3://b/t.json", "s3://b/r.json", "s3://b/s.json", settings, *Catalog(None).nodes(settings), "eu-west-1"
+    )
 
 
 def test_by_default_every_cluster_and_every_job_ends():
@@ -49,7 +51,7 @@ def test_by_default_every_cluster_and_every_job_ends():
         assert request["AutoTerminationPolicy"] == {"IdleTimeout": 1200}
     command = " ".join(step["HadoopJarStep"]["Args"])
     assert "timeout --kill-after=30 10920 spark-submit --master yarn --deploy-mode client" in command
-    assert command.endswith("--deadline 10800")
+    assert " --deadline 10800 " in command
     assert step["ActionOnFailure"] == "CONTINUE"
 
 

@@ -6,8 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from osdsc.io import open_source
+from osdsc.io import Table, open_source, write_labels
 from osdsc.io.formats.datasets import cache_file
+from osdsc_cli.emr.aws import send_once
 from osdsc_cli.emr.aws.account import Account
 from osdsc_cli.emr.run import planning
 from osdsc_cli.emr.run.ledger import Ledger, LedgerChanged
@@ -232,3 +233,64 @@ def test_status_and_logs_know_a_run_that_never_left_this_machine(user):
     assert "has no log" in user.osdsc("logs", "out").stderr
     assert "never started on EMR" in user.osdsc("cancel", "out", expect=2).stderr
     assert not user.aws.calls
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_run_that_filled_a_folder_on_s3_can_be_repeated(user, repeats):
+    user.config(output={"labels": "s3://bucket/labels/"}, repeats=repeats)
+    for folder in ("first", "first", "second"):
+        user.osdsc("run", "emr.yaml", "--run-id", "nightly", "--out", folder)
+    user.run("--run-id", "nightly", "--dry-run")
+    assert user.count("RunJobFlow") == 1
+    assert "already" in user.run("--dry-run", expect=2).stderr
+
+
+def test_a_folder_of_labels_serves_as_truth_only_if_it_is_finished(user):
+    points = np.eye(20)
+    np.save("points.npy", points)
+    write_labels("earlier/", np.arange(20) % 2, Table(points))
+    user.config(data={"path": "points.npy", "truth": "earlier/"})
+    user.run()
+    assert open_source(user.node.started[0][1].data).read().truth.astype(int).tolist() == [0, 1] * 10
+
+    (user.folder / "earlier/_SUCCESS").unlink()
+    assert "did not finish" in user.osdsc("run", "emr.yaml", expect=2).stderr
+    assert len(user.clusters) == 1
+
+
+@pytest.mark.parametrize("labels", ["labels.csv", "labels/"])
+def test_a_resumed_trial_spares_what_another_run_wrote_meanwhile(user, labels):
+    user.config(output={"labels": f"s3://bucket/{labels}"})
+    user.faults.errors += [("RunJobFlow", "ThrottlingException")] * send_once.ATTEMPTS
+    user.run(expect=3)
+    user.osdsc("run", "emr.yaml", "--out", "other")
+    written = user.objects()
+    assert "already" in user.run(expect=2).stderr
+    assert (len(user.clusters), user.objects()) == (1, written)
+
+
+def test_a_job_spares_an_output_that_appeared_while_its_cluster_started(user):
+    user.config(output={"labels": "s3://bucket/labels.csv"})
+    user.node.held.add("bootstrap")
+    user.run("--detach")
+    user.aws.s3.put_object(Bucket="bucket", Key="labels.csv", Body=b"theirs")
+    user.node.release()
+    assert "already exists" in user.osdsc("collect", "out", expect=2).stderr
+    assert user.read("s3://bucket/labels.csv") == b"theirs"
+
+
+def test_collecting_spares_a_local_file_that_appeared_meanwhile(user):
+    user.config(output={"labels": "labels.csv"})
+    user.run("--detach")
+    (user.folder / "labels.csv").write_text("theirs")
+    assert "already exists" in user.osdsc("collect", "out").stderr
+    assert (user.folder / "labels.csv").read_text() == "theirs"
+    assert (user.folder / "out/trials/0001/labels.csv").read_text() == "labels"
+
+
+def test_a_trial_that_failed_after_saving_replaces_its_own_outputs(user):
+    user.config(output={"labels": "s3://bucket/labels/", "model": "s3://bucket/model.npz"})
+    user.node.outcomes["0001"], user.node.saves_before_failing = [(137, "", "")], True
+    user.run(expect=1)
+    assert {"model.npz", "labels/_SUCCESS"} < set(user.objects())
+    user.run()

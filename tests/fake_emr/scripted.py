@@ -3,7 +3,9 @@
 import threading
 from collections import defaultdict
 
+from osdsc.errors import InputError
 from osdsc.scores import Scores
+from osdsc.trials.receipt import Receipt
 from osdsc.trials.result import TrialResult
 from osdsc.trials.trial import Trial
 
@@ -18,6 +20,7 @@ class ScriptedNode:
         self._s3 = s3
         self.bootstrap_outcome = 0, "", "osdsc: this node is ready\n"
         self.outcomes = defaultdict(list)
+        self.saves_before_failing = False
         self.held = set()  # Trials, or "bootstrap", that run until they are released or stopped.
         self.started = []  # (trial id, Trial)
         self._released = threading.Event()
@@ -31,7 +34,7 @@ class ScriptedNode:
         return self.bootstrap_outcome
 
     def step(self, arguments, stop):
-        trial_address, result_address = (text for text in arguments if text.endswith(".json"))
+        trial_address, result_address, receipt_address = (text for text in arguments if text.endswith(".json"))
         trial = Trial.model_validate_json(self._s3.get_object(**_place(trial_address))["Body"].read())
         trial_id = trial_address.split("/")[-3]
         self.started.append((trial_id, trial))
@@ -39,6 +42,13 @@ class ScriptedNode:
         if stop.is_set():
             return 143, "", ""
         outcome = self.outcomes[trial_id].pop(0) if self.outcomes[trial_id] else None
+        try:
+            with Receipt(receipt_address).enforced(trial.output, lambda step: None) as on_step:
+                if not outcome or self.saves_before_failing:
+                    on_step("save")
+                    self._save(trial)
+        except InputError as error:
+            outcome = error
         if isinstance(outcome, tuple):
             return outcome
         result = TrialResult.of_failure(outcome, trial) if outcome else self._succeed(trial)
@@ -49,10 +59,12 @@ class ScriptedNode:
         while name in self.held and not self._released.is_set() and not stop.wait(0.01):
             pass
 
-    def _succeed(self, trial):
+    def _save(self, trial):
         for kind, address in trial.output:
             for name in ("part.parquet", "_SUCCESS") if address and address.endswith("/") else ("",) * bool(address):
                 self._s3.put_object(Body=kind, **_place(address + name))
+
+    def _succeed(self, trial):
         return TrialResult(
             status="ok", trial=trial, seconds=1, total_seconds=2, n_rows=3, sizes=[2, 1], scores=Scores()
         )

@@ -16,8 +16,9 @@ from osdsc.io import storage
 from osdsc.runtime.threads import thread_pool
 from osdsc.spark.package import STAGE_PREFIX
 from osdsc.spark.warm_up import warm_up
+from osdsc.trials.receipt import Receipt
 from osdsc.trials.result import TrialResult
-from osdsc.trials.runner import run_trial
+from osdsc.trials.runner import OnStep, run_trial
 from osdsc.trials.trial import Trial
 
 
@@ -28,6 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("result", help="where to write the result's JSON")
     parser.add_argument("--deadline", type=float, help="seconds after which the job fails instead of running on")
     parser.add_argument("--owner", type=int, help="a process on this machine whose end is also the job's")
+    parser.add_argument("--receipt", help="where to note the outputs that it saves; it then replaces no others")
     options = parser.parse_args(arguments)
     if options.owner:
         threading.Thread(target=_end_with, args=[options.owner], daemon=True).start()
@@ -56,7 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for address in filter(None, [options.result, *dict(trial.output).values()]):
             if storage.is_remote(address):
                 _check_writable(address)
-        result = _run(trial)
+        guard = Receipt(options.receipt).enforced if options.receipt else lambda _, tell: contextlib.nullcontext(tell)
+        with guard(trial.output, lambda step: print(STAGE_PREFIX + step, flush=True)) as on_step:
+            result = _run(trial, on_step)
     except Exception as error:
         result = TrialResult.of_failure(error, trial)
     return end(result)
@@ -86,7 +90,7 @@ def _check_writable(address: str) -> None:
         client.abort_multipart_upload(**place, UploadId=upload["UploadId"])
 
 
-def _run(trial: Trial) -> TrialResult:
+def _run(trial: Trial, on_step: OnStep) -> TrialResult:
     from pyspark import SparkContext
 
     # Python is idle while the JVM starts its context. Kernels compiled now are not compiled again by each worker.
@@ -99,4 +103,4 @@ def _run(trial: Trial) -> TrialResult:
 
     launched = min(first_process().create_time(), time.time())
     with thread_pool(trial.clustering.threads):
-        return run_trial(trial, Spark(context), lambda step: print(STAGE_PREFIX + step, flush=True), launched=launched)
+        return run_trial(trial, Spark(context), on_step, launched=launched)

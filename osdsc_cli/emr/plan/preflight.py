@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from osdsc.errors import InputError
-from osdsc.io import Source
+from osdsc.io import Source, storage
+from osdsc.io.class_files import COMPLETE, PART
 from osdsc.spark import sizing, support
 from osdsc.trials.trial import Trial
 from osdsc_cli.config.emr import Emr
@@ -60,6 +61,10 @@ class Preflight:
         from osdsc.trials.in_process import open_for_model
 
         support.check_trial(trial, source)
+        if source.truth_file and self._is_new(source.truth_file):
+            folder, _, name = storage.find(source.truth_file)[0].uri.rpartition("/")
+            if PART.fullmatch(name) and not storage.exists(storage.join(folder, COMPLETE)):
+                raise InputError(f"{folder} holds the labels of a run that did not finish")
         if trial.model:
             if trial.data.graph or not self._is_new(trial.model, trial.data):
                 return

@@ -69,7 +69,9 @@ def cluster_request(
     return request
 
 
-def step_request(name: str, trial: str, result: str, emr: Emr, worker: Node, primary: Node, region: str) -> Request:
+def step_request(
+    name: str, trial: str, result: str, receipt: str, emr: Emr, worker: Node, primary: Node, region: str
+) -> Request:
     """One trial. In client mode the driver has the primary node to itself, and the job ends when it does."""
     environment = {
         "OSDSC_KERNEL_CACHE": f"{NODE_FOLDER}/kernels",
@@ -92,7 +94,7 @@ def step_request(name: str, trial: str, result: str, emr: Emr, worker: Node, pri
     command = [
         *("env", *(f"{name}={value}" for name, value in environment.items())),
         *("timeout", "--kill-after=30", str(math.ceil(deadline + GRACE_SECONDS))),
-        *("spark-submit", *submit),
+        *("spark-submit", *submit, "--receipt", receipt),
     ]
     jar = "command-runner.jar"
     if (length := len(jar + "".join(command))) > CHARACTERS_PER_STEP:

@@ -1,19 +1,23 @@
 """From steps that have ended to results in the run folder."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from osdsc.errors import InputError
 from osdsc.io import storage
 from osdsc.io.label_files import COMPLETE, is_folder
+from osdsc.trials.receipt import Receipt
 from osdsc.trials.result import TrialResult
+from osdsc.trials.trial import Output
 from osdsc_cli.config.experiment import PlannedTrial
-from osdsc_cli.console import progress, say
+from osdsc_cli.console import progress, say, warn
 from osdsc_cli.emr import diagnosis
 from osdsc_cli.emr.aws.polling import polled
 from osdsc_cli.emr.diagnosis import Blame, Cause
-from osdsc_cli.emr.run.ledger import Ledger, attempt_folder
+from osdsc_cli.emr.run.ledger import Ledger, attempt_folder, receipt_address
 from osdsc_cli.emr.run.locate import RunReference
 from osdsc_cli.emr.run.watch import LaunchState, Watcher
 from osdsc_cli.runs.folder import RunFolder
@@ -122,6 +126,9 @@ class Collector:
                     outcome.result,
                     attempt_folder(self.watcher.ledger.address, state.launch, planned.id),
                 )
+            else:  # It may have saved some outputs first, which its next attempt may replace.
+                saved = Receipt(receipt_address(self.watcher.ledger.address, planned.id))
+                self.folder.receipt(planned).add(saved.versions())
             self.folder.record(planned, outcome.result)
             self.outcomes[key] = outcome
             awaits_log |= outcome.awaits_log
@@ -151,17 +158,23 @@ class Collector:
         """Fetch the outputs that were put beside the result. Parts that nobody asked for here are large, and stay."""
         if not result.trial:
             return
-        account, places = self.watcher.ledger.account, {}
+        account, receipt, places = self.watcher.ledger.account, self.folder.receipt(planned), {}
         for kind, remote in result.trial.output:
             wanted = getattr(self.folder.outputs(planned), kind)
             if not remote or not remote.startswith(attempt) or (is_folder(remote) and not wanted):
                 continue
+            inside = str(self.folder.trial_folder(planned) / PurePosixPath(remote).name) + "/" * is_folder(remote)
             if self._away or not wanted:
-                wanted = str(self.folder.trial_folder(planned) / PurePosixPath(remote).name) + "/" * is_folder(remote)
+                wanted = inside
+            elif not receipt.is_free(wanted):
+                warn(f"{wanted} already exists, and is not this run's: its {kind} went to {inside}")
+                wanted = inside
             files = list(account.sizes(remote)) if is_folder(remote) else [remote]
             for file in sorted(files, key=lambda file: file.endswith(COMPLETE)):
                 account.download(file, storage.join(wanted, PurePosixPath(file).name) if is_folder(remote) else wanted)
             places[kind] = wanted
+            if wanted != inside:
+                receipt.note(Output(**{kind: wanted}))
         result.trial = result.trial.model_copy(update={"output": result.trial.output.model_copy(update=places)})
 
 
@@ -169,15 +182,8 @@ def _headline(result: TrialResult) -> str:
     return f"failed: {(result.error or '').partition(chr(10))[0]}" if result.status == "failed" else "done"
 
 
-def collect_folder(address: str) -> RunFolder:
-    """A folder with the trials that have ended so far."""
-    collector = collector_for(address, None, None)
-    with collector.folder.locked():
-        collector.gather()
-    return collector.folder
-
-
-def collector_for(run: str, profile: str | None, out: Path | None) -> Collector:
+@contextmanager
+def collecting(run: str, profile: str | None = None, out: Path | None = None) -> Iterator[Collector]:
     reference = RunReference.of(run, profile)
-    folder, pointer = reference.open_folder(out)
-    return Collector(Watcher(reference.ledger), folder, away=pointer.away)
+    with reference.claim_folder(out) as (folder, pointer):
+        yield Collector(Watcher(reference.ledger), folder, away=pointer.away)

@@ -23,7 +23,7 @@ from osdsc_cli.emr.run.planning import TRIAL, PlannedLaunch, Planner, check_swee
 from osdsc_cli.emr.run.staging import Stager, upload_package
 from osdsc_cli.emr.run.watch import Watcher
 from osdsc_cli.exit_codes import AWS_FAILED, TERMINATED
-from osdsc_cli.runs.folder import RECORD, RunFolder, default_path
+from osdsc_cli.runs.folder import RunFolder, default_path
 from osdsc_cli.runs.record import RunRecord
 from osdsc_cli.runs.summary import finish_run
 
@@ -63,10 +63,10 @@ def run_on_emr(
     ledger = Ledger.open(account, pointer.address, record)
     if ledger.has_sent:  # Its settings stand, even where a default has changed since.
         record = ledger.record()
-    is_new = not (path / RECORD).exists()
-    folder = RunFolder.open(path, record)
-    collector = Collector(Watcher(ledger), folder, away=False)
-    with folder.locked(), _on_sigterm_raise():
+    with RunFolder.claim(path, record) as folder, _on_sigterm_raise():
+        if (taken := Pointer.read(path)) and taken.address != pointer.address:
+            raise InputError(f"another osdsc has just started {taken.address} in {path}: repeat this to reattach")
+        collector = Collector(Watcher(ledger), folder, away=False)
         try:
             with explaining_interruption(collector):
                 pointer.write(path)
@@ -78,7 +78,9 @@ def run_on_emr(
             cancel_run(collector.watcher)
             return TERMINATED
         except InputError:
-            if is_new and not collector.watcher.ledger.has_sent:  # The fixed config may then use the same folder.
+            if (
+                folder.is_new and not collector.watcher.ledger.has_sent
+            ):  # The fixed config may then use the same folder.
                 (path / POINTER).unlink()
                 folder.discard()
             raise
@@ -166,8 +168,7 @@ def _start(collector: Collector, trials: list[PlannedTrial], cluster_id: str | N
     planner = Planner(account, ledger.address, cluster_id)
     plans = planner.plan(trials)
     planner.preflight.conclude()
-    if not collector.watcher.running:  # Otherwise an output that exists may be a running trial's.
-        folder.check_outputs()
+    folder.check_outputs(trials)
 
     upload_package(account, s3)
     stager = Stager(account, s3)
@@ -247,9 +248,13 @@ def _print_plan(
             raise
         warn(f"nothing is checked against AWS: {error}")
         online = False
-    record, trials = RunRecord.of(experiment), experiment.trials
-    if (path / RECORD).exists():
-        trials = RunFolder.open(path, record).pending()
+    folder = RunFolder.look(path, RunRecord.of(experiment))
+    launches = Ledger.open(account, address, folder.run_record).launches if online else []
+    sent = {trial_id for launch in launches if launch.sent for trial_id in launch.trials}
+    if sent:
+        say(f"{address} has been started: the run would reattach, and start only the trials that are missing or failed")
+    trials = folder.pending()
+    folder.check_outputs(planned for planned in trials if planned.id not in sent)
     planner = Planner(account, address, cluster_id, online=online)
     plans = planner.plan(trials)
     if as_json:

@@ -2,6 +2,7 @@
 
 <emr.s3>/runs/<run id>/run.json                 the same record as in the run folder
                        launches.json            every request that was sent to EMR, noted before it was sent
+                       trials/0001/saved.json   which outputs the trial's attempts have written
                        trials/0001/<launch>/    trial.json, result.json, and the outputs that have no other place
 """
 
@@ -10,6 +11,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from osdsc.errors import InputError
+from osdsc.trials.receipt import RECEIPT
 from osdsc.trials.stored import FORMAT, read_record
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.emr.aws.account import Account, split
@@ -51,6 +53,10 @@ class LedgerChanged(AwsError):
 def attempt_folder(run_address: str, launch: Launch, trial_id: str) -> str:
     """Each attempt has its own, so that an earlier failure is never taken for its result."""
     return f"{run_address}/trials/{trial_id}/{launch.token}"
+
+
+def receipt_address(run_address: str, trial_id: str) -> str:
+    return f"{run_address}/trials/{trial_id}/{RECEIPT}"
 
 
 class Ledger:

@@ -1,5 +1,7 @@
 """From what a user calls a run, a folder or an s3:// address, to its folder and its ledger."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -49,12 +51,13 @@ class RunReference(NamedTuple):
             raise InputError(f"no run was started at {pointer.address}: an address looks like <emr.s3>/runs/<run id>")
         return cls(ledger, path, pointer)
 
-    def open_folder(self, out: Path | None = None) -> tuple[RunFolder, Pointer]:
+    @contextmanager
+    def claim_folder(self, out: Path | None = None) -> Iterator[tuple[RunFolder, Pointer]]:
         """The run's own folder, or one that is built from its record on S3."""
         path = out or self.path or Path("runs", self.ledger.run_id)
         pointer = Pointer.read(path) or self.pointer
         if pointer.address != self.ledger.address:
             raise InputError(f"{path} holds the run at {pointer.address}: choose another folder with --out")
-        folder = RunFolder.open(path, self.ledger.record())
-        pointer.write(path)
-        return folder, pointer
+        with RunFolder.claim(path, self.ledger.record()) as folder:
+            pointer.write(path)
+            yield folder, pointer

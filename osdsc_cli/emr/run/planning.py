@@ -16,7 +16,7 @@ from osdsc_cli.emr.plan.machines import Catalog
 from osdsc_cli.emr.plan.preflight import Preflight, Projection
 from osdsc_cli.emr.plan.requests import STEP_SETTINGS, STEPS_PER_REQUEST, cluster_request, step_request
 from osdsc_cli.emr.run.collect import RESULT
-from osdsc_cli.emr.run.ledger import Launch, attempt_folder
+from osdsc_cli.emr.run.ledger import Launch, attempt_folder, receipt_address
 
 TRIAL = "trial.json"
 # Above this, labels that the config gives no place are written by the workers, in parts, and stay on S3.
@@ -122,12 +122,11 @@ class Planner:
         for planned in trials:
             trial, attempt = planned.trial, attempt_folder(self._address, launch, planned.id)
             source, own = self._open(trial.data), settings_of(planned)
-            trial.check_outputs(source)
             places = [emr.s3, trial.data.path or "", *(place for _, place in trial.output if place)]
             self.preflight.check_buckets(filter(storage.is_remote, places))
             self.preflight.check_trial(trial, source)
             projections.append(self.preflight.check_fit(trial, source, own, worker, primary))
-            files = f"{attempt}/{TRIAL}", f"{attempt}/{RESULT}"
+            files = f"{attempt}/{TRIAL}", f"{attempt}/{RESULT}", receipt_address(self._address, planned.id)
             steps.append(step_request(launch.step_name(planned.id), *files, own, worker, primary, self._account.region))
             labels[planned.id] = f"{attempt}/labels" + (
                 "/" if source.estimated_rows > MOST_ROWS_FETCHED else ".parquet"

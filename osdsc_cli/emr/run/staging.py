@@ -9,7 +9,7 @@ import numpy as np
 
 from osdsc.io import open_source, storage
 from osdsc.io.formats.datasets import OPENML_IDS
-from osdsc.io.label_files import is_folder
+from osdsc.io.label_files import COMPLETE, is_folder
 from osdsc.io.spec import DataSpec
 from osdsc.trials.trial import Trial
 from osdsc_cli.console import say
@@ -68,6 +68,9 @@ class Stager:
         folder = f"{self._s3}/inputs/{digest(repr((platform.node(), pattern, files)).encode())}"
         # Names below the pattern's fixed part are kept: a suffix is a format, and a key=value folder is a column.
         root = Path(os.path.commonpath([pattern, *(Path(file.uri).parent for file in files)]))
+        # Without its marker, a folder of labels would pass for that of a run that did not finish.
+        markers = dict.fromkeys(str(Path(file.uri).with_name(COMPLETE)) for file in files)
+        files += filter(None, map(storage.stat, markers))
         addresses = {f"{folder}/{Path(file.uri).relative_to(root).as_posix()}": file for file in files}
         present = self._account.sizes(f"{folder}/")
         if missing := {address: file for address, file in addresses.items() if present.get(address) != file.size}:

@@ -1,10 +1,16 @@
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from osdsc.features.duplicates import collapse
-from osdsc.neighbors import Neighbors, classic, exact
+from osdsc.neighbors import Neighbors, classic, exact, search
 from osdsc.neighbors.cells import CellIndex
 from osdsc.neighbors.search import find_neighbors
 from osdsc.settings import Clustering
@@ -14,7 +20,7 @@ def true_distances(points, queries, k):
     return np.sort(cdist(queries.astype(float), points.astype(float), "sqeuclidean"), axis=1)[:, :k]
 
 
-@pytest.mark.parametrize("dims", [1, 2, 8, 9, 33, 300])
+@pytest.mark.parametrize("dims", [1, 2, 16, 17, 32, 300])
 @pytest.mark.parametrize(("n_points", "n_queries", "k"), [(17, 5, 17), (900, 301, 1), (900, 301, 15), (5000, 7, 40)])
 def test_exact_search_agrees_with_all_distances(rng, dims, n_points, n_queries, k):
     points, queries = (rng.normal(size=(n, dims)).astype("f4") for n in (n_points, n_queries))
@@ -88,3 +94,71 @@ def test_a_query_whose_nearest_cells_are_empty_looks_further(rng):
     index = CellIndex(rng.normal(size=(2000, 2)).astype("f4"), 0)
     index._centers[:3] = 100
     assert index.search(np.full((1, 2), 100, "f4"), 1, 2).ids[0, 0] >= 0
+
+
+def far_clumps(rng, n, dims):
+    return rng.normal(size=(n, dims)) + 1e4 * rng.normal(size=(7, dims))[np.arange(n) % 7]
+
+
+BLURRED_BY_BYTES = {
+    "far clumps": far_clumps,
+    "near-duplicates": lambda rng, n, dims: (
+        rng.normal(size=(n // 40, dims)).repeat(40, 0) + 1e-5 * rng.random((n, dims))
+    ),
+    "wild cells": lambda rng, n, dims: np.where(rng.random((n, dims)) < 1e-3, 1e17, rng.normal(size=(n, dims))),
+    "one loud column": lambda rng, n, dims: rng.normal(size=(n, dims)) * np.r_[1e3, np.ones(dims - 1)],
+    "tiny values": lambda rng, n, dims: 1e-17 * rng.normal(size=(n, dims)),
+    "ties": lambda rng, n, dims: rng.random((n, dims)) < 0.05,
+    "every length": lambda rng, n, dims: rng.normal(size=(n, dims)) * np.geomspace(1e-6, 1e6, n)[:, None],
+}
+
+
+@pytest.mark.parametrize("name", BLURRED_BY_BYTES)
+@pytest.mark.parametrize(("dims", "k"), [(17, 1), (48, 15), (131, 50)])
+def test_rounding_to_bytes_loses_no_neighbour(rng, name, dims, k):
+    points = BLURRED_BY_BYTES[name](rng, 1600, dims).astype("f4")
+    truth, index = true_distances(points, points, k + 1)[:, 1:], CellIndex(points, 0)
+    np.testing.assert_allclose(exact.nearest_others(points, k).squared_distances, truth, rtol=1e-5)
+    order, found = index.search_own(k, index.n_cells, len(points))
+    np.testing.assert_allclose(found.squared_distances, truth[order], rtol=1e-5)
+
+
+def test_small_clusters_get_more_probes_than_large_ones(rng, monkeypatch):
+    monkeypatch.setattr(search, "_FEW_ROWS", 200)
+    points = rng.normal(size=(20_000, 10)).astype("f4")
+    recalls = [find_neighbors(points, Clustering(search="cells", n_clusters=k)).recall for k in (2, 10_000)]
+    assert recalls[0] + 0.02 < recalls[1]
+
+
+def test_few_rows_get_their_recall_even_in_noise(rng):
+    assert find_neighbors(rng.random((15_000, 64), "f4"), Clustering()).recall >= 0.95
+
+
+def test_centres_that_do_not_cluster_are_still_found(rng):
+    points = (rng.normal(size=(600, 40))[rng.integers(600, size=90_000)] + rng.normal(size=(90_000, 40))).astype("f4")
+    index = CellIndex(points, 0)
+    assert np.mean(index.route(points[:2000], 1) == exact.nearest(index._centers, points[:2000], 1).ids) > 0.95
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the lesser CPUs named here are x86")
+@pytest.mark.parametrize("features", ["", "+avx2", "+avx2,+avxvnni", "+avx2,+avx512f,+avx512bw"])
+def test_every_form_of_the_byte_product_gives_the_same_integers(features):
+    if not all(get_host_cpu_features().get(name[1:]) for name in filter(None, features.split(","))):
+        features = ""
+    script = """
+import numba, numpy as np
+from osdsc.runtime import simd
+
+@numba.njit
+def products(sums, left, right):
+    simd.store(sums, 0, simd.add_byte_products(simd.load(sums, 0), simd.load(left, 0), simd.load(right, 0)))
+
+rng = np.random.default_rng(0)
+left, right = rng.integers(128, size=64, dtype="i1"), rng.integers(-127, 128, 64, dtype="i1")
+left[:8], right[:4], right[4:8] = 127, 127, -127
+sums = np.arange(16, dtype="i4")
+products(sums.view("f4"), left.view("f4"), right.view("f4"))
+assert np.array_equal(sums, np.arange(16) + (left.astype(int) * right).reshape(16, 4).sum(axis=1))
+"""
+    cpu = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | cpu, check=True)

@@ -83,7 +83,7 @@ def test_sparse_queries_may_hold_columns_that_no_point_has():
 
 
 def test_cut_lists_keep_the_recall_that_they_report(monkeypatch):
-    monkeypatch.setattr(sparse_search, "_EXACT_WORK", 0)
+    monkeypatch.setattr(sparse_search, "EXACT_WORK", 0)
     rng = np.random.default_rng(0)
     frequencies = 1 / np.arange(1, 401)
     counts = rng.poisson(8 * frequencies * rng.gamma(0.3, size=(40, 400)).repeat(40, 0))

@@ -1,66 +1,80 @@
 """Approximate neighbours: points lie in small k-means cells, and a query scans only its nearest few.
 
-The cells' centres are searched through an index of the same kind, so routing stays cheap at any size.
+The cells' centres are searched through an index of the same kind, as far as a sample shows that it finds them.
 """
 
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.neighbors import Neighbors, exact
+from osdsc.neighbors.recall import CHECKED_ROWS, WANTED_RECALL
 from osdsc.neighbors.scan import PackedCells
 from osdsc.runtime.grouping import group_by, group_means, inverse, take
-from osdsc.runtime.threads import each
+from osdsc.runtime.simd import LANES
 
-_FLAT_CENTERS = 768  # Up to this many centres, scanning them all beats another level.
-_TRAINING_ROWS = 12  # For each cell.
-_TRAINING_ROUNDS = 2
-_TRAINING_PROBES = 2
-_MIDDLING = 12  # Dimensions.
-_CROWDED = 2.2
-_ROUTING_CELL = 64
-_ROUTING_ROUNDS = 5
-_MIN_ROUTING_PROBES = 3
+FEWEST_PROBES = 3
+_CELL_ROWS = 40  # In one dimension.
+_TRAINING_ROWS = 12  # For each cell in each round.
+_ROUTING_CELL = 4 * LANES
 
 
 def cell_size(dims: int) -> int:
     """Few dimensions need few candidates; many need enough work per cell to pay for routing."""
-    return 48 if dims <= 3 else 96 if dims <= _MIDDLING else 160
+    return int(_CELL_ROWS * dims ** (1 / 3))
 
 
 class CellIndex:
     """An index over (n, dims) float32 points. The same points and seed give the same answers."""
 
     def __init__(self, points: NDArray[np.float32], seed: int, *, routing: bool = False) -> None:
-        self.points = points
-        self.n_cells = max(len(points) // (_ROUTING_CELL if routing else cell_size(points.shape[1])), 1)
-        self._seed = seed
-        # Centres are few, so an index over them can afford to train on them all.
-        count, rounds = (len(points), _ROUTING_ROUNDS) if routing else (self.n_cells * _TRAINING_ROWS, _TRAINING_ROUNDS)
-        rng, count = np.random.default_rng(seed), min(count, len(points))
-        stride = len(points) / count  # One row from each stretch costs less than shuffling them all.
-        training = take(
-            points, (rng.permutation(count) * stride + rng.integers(int(stride), size=count)).astype(np.intp)
-        )
-        self._place(training[: self.n_cells] if points.shape[1] <= _MIDDLING else _even_centers(training, self.n_cells))
-        for rounds_left in range(rounds, 0, -1):
-            homes = self.route(training, 1, _TRAINING_PROBES)[:, 0]
-            means, sizes = group_means(training, homes, self.n_cells, np.ones(len(training)))
-            centers = np.where(sizes[:, None] > 0, means, self._centers)
-            self._place(_split_crowded(centers, sizes, training, homes) if rounds_left > 1 else centers)
+        self.points, self._seed = points, seed
+        size, rng = cell_size(points.shape[1]), np.random.default_rng(seed)
+        self.n_cells = max(len(points) // (_ROUTING_CELL if routing else size), 1)
 
-    def _place(self, centers: NDArray[np.float32]) -> None:
-        self._centers = centers
-        self._router = CellIndex(centers, self._seed, routing=True) if len(centers) > _FLAT_CENTERS else None
+        def draw() -> NDArray[np.float32]:
+            count = min(self.n_cells * _TRAINING_ROWS, len(points))
+            stride = len(points) / count  # One row from each stretch costs less than shuffling them all.
+            return take(points, ((rng.permutation(count) + rng.random(count)) * stride).astype(np.intp))
 
-    def route(self, queries: NDArray[np.float32], probes: int, effort: int | None = None) -> NDArray[np.int32]:
-        """Each query's nearest cells. They are numbered so that cells near in number tend to be near in space."""
+        # Each round draws new rows, since in many dimensions a row stays with any centre that it has moved. Together
+        # they come to half the points. A centre weighs as much as its fair share, so one that draws few barely moves.
+        centers = draw()[: self.n_cells]
+        for rounds_left in range(round(size / _TRAINING_ROWS / 2), 0, -1):
+            batch = draw()
+            self._place(centers, batch)
+            homes = self.route(batch, 1)[:, 0]
+            means, sizes = group_means(batch, homes, self.n_cells, np.ones(len(batch)))
+            pull = (sizes / (sizes + _TRAINING_ROWS)).astype(np.float32)[:, None]
+            centers = self._centers + pull * (means - self._centers)
+            if rounds_left > 1:
+                _split_crowded(centers, sizes, batch, homes)
+        self._place(centers, draw())
+
+    def _place(self, centers: NDArray[np.float32], sample: NDArray[np.float32]) -> None:
+        """Keep a router only if it saves work: a probe costs twice its cell, and centres may not cluster at all."""
+        self._centers, self._router, self._effort = centers, None, 0
+        break_even = len(centers) // (2 * _ROUTING_CELL)
+        if break_even > FEWEST_PROBES:
+            router, sample = CellIndex(centers, self._seed, routing=True), sample[:CHECKED_ROWS]
+            nearest = exact.nearest(centers, sample, FEWEST_PROBES).ids
+            self._effort = router.probes_for(sample, nearest, WANTED_RECALL, min(break_even, _ROUTING_CELL))
+            self._centers = centers[router._packed.cells.order]
+            self._router = router if self._effort < break_even else None
+
+    def probes_for(self, queries: NDArray[np.float32], ids: NDArray[np.int32], recall: float, most: int) -> int:
+        """One more probe than these queries need to find that share of their points `ids`, but at most `most`."""
+        homes = self.route(self.points[ids.ravel()], 1).reshape(*ids.shape, 1)
+        recalls = np.cumsum((homes == self.route(queries, most)[:, None, :]).mean(axis=(0, 1)))
+        return int(np.clip(np.searchsorted(recalls, recall) + 2, FEWEST_PROBES, most))
+
+    def route(self, queries: NDArray[np.float32], probes: int) -> NDArray[np.int32]:
+        """Each query's nearest cells. Where there are many, cells near in number tend to be near in space."""
         probes = min(probes, self.n_cells)
         if self._router is None:
             return exact.nearest(self._centers, queries, probes).ids
-        return self._router._search_positions(queries, probes, effort or _MIN_ROUTING_PROBES + probes // 4).ids
+        return self._router._search_positions(queries, probes, self._effort + probes // 4).ids
 
     @cached_property
     def _packed(self) -> PackedCells:
@@ -98,37 +112,14 @@ class CellIndex:
         return order, Neighbors(ids, distances)
 
 
-def _even_centers(points: NDArray[np.float32], count: int) -> NDArray[np.float32]:
-    """Means of equal parts of shuffled points. Single points would not do: the few nearest the mean would win all."""
-
-    def cut(share: tuple[NDArray[np.intp], int]) -> list[tuple[NDArray[np.intp], int]]:
-        rows, parts = share
-        part, ways = points[rows], min(parts, 4)
-        with np.errstate(over="ignore", invalid="ignore"):
-            order = np.argsort(part @ (part[0] - part[-1]))
-        return [
-            (rows[np.sort(order[len(rows) * start // parts : len(rows) * stop // parts])], stop - start)
-            for start, stop in pairwise(parts * way // ways for way in range(ways + 1))
-        ]
-
-    def leaves(share: tuple[NDArray[np.intp], int]) -> list[NDArray[np.intp]]:
-        return [share[0]] if share[1] == 1 else [leaf for some in each(leaves, cut(share)) for leaf in some]
-
-    pieces = leaves((np.arange(len(points)), count))
-    homes = np.empty(len(points), np.int32)
-    homes[np.concatenate(pieces)] = np.repeat(np.arange(count), [len(piece) for piece in pieces])
-    return group_means(points, homes, count, np.ones(len(points)))[0]
-
-
 def _split_crowded(
     centers: NDArray[np.float32], sizes: NDArray[np.float64], points: NDArray[np.float32], homes: NDArray[np.int32]
-) -> NDArray[np.float32]:
-    """Spend the emptiest cells on halving the fullest. In many dimensions, a centre near the mean draws a crowd."""
+) -> None:
+    """Spend the emptiest cells on halving those that could fill two. A centre near the mean draws a crowd."""
     by_size = np.argsort(sizes, kind="stable")
-    full = by_size[::-1][: np.count_nonzero(sizes > _CROWDED * sizes.mean())]
+    full = by_size[::-1][: np.count_nonzero(sizes > 2 * sizes.mean())]
     member = np.empty(len(centers), np.int64)
     member[homes] = np.arange(len(homes))
-    nudges = (points[member[full]] - centers[full]) / 8
+    nudges = (points[member[full]] - centers[full]) / _TRAINING_ROWS
     centers[by_size[: len(full)]] = centers[full] + nudges
     centers[full] -= nudges
-    return centers

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from osdsc.neighbors import Neighbors, exact
 
-_CHECKED_ROWS = 64
+WANTED_RECALL = 0.97
+CHECKED_ROWS = 128
+EXACT_WORK = 6e9  # Multiply-adds: about a tenth of a second.
 
 
 class ExactNeighbors(NamedTuple):
@@ -21,5 +23,5 @@ class ExactNeighbors(NamedTuple):
 
 def exact_sample(points: NDArray[np.float32], k: int, seed: int, n_asking: int | None = None) -> ExactNeighbors:
     count = n_asking or len(points)
-    rows = np.random.default_rng(seed).choice(count, min(_CHECKED_ROWS, count), replace=False)
+    rows = np.random.default_rng(seed).choice(count, min(CHECKED_ROWS, count), replace=False)
     return ExactNeighbors(rows, exact.nearest(points, points[rows], k + 1).without(rows))

@@ -1,5 +1,6 @@
 """Choose a search and how hard it tries, and measure what it found."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,16 +8,14 @@ from numpy.typing import NDArray
 
 from osdsc.features import Matrix
 from osdsc.neighbors import Neighbors, exact
-from osdsc.neighbors.cells import CellIndex, cell_size
-from osdsc.neighbors.recall import ExactNeighbors, exact_sample
+from osdsc.neighbors.cells import FEWEST_PROBES, CellIndex, cell_size
+from osdsc.neighbors.recall import EXACT_WORK, WANTED_RECALL, ExactNeighbors, exact_sample
+from osdsc.neighbors.tiles import tile_lines
 from osdsc.runtime.grouping import inverse
+from osdsc.runtime.simd import LANES
 from osdsc.settings import Clustering
 
-_EXACT_WORK = 4e9  # Multiply-adds: about a tenth of a second.
-_PROBE_WORK = 1.2e10
-_PROBE_RANGE = (6, 64)
-_WANTED_RECALL = (0.97, 0.88)  # Many points average out a missed neighbour.
-_MANY_POINTS = 100_000
+_FEW_ROWS = 30_000
 
 
 class SearchResult(NamedTuple):
@@ -27,24 +26,30 @@ class SearchResult(NamedTuple):
     recall: float
 
 
+def _pair_work(dims: int) -> int:
+    """The lines of a tile that are read to score a pair, and as much as it costs to look at the score."""
+    return tile_lines(dims) + LANES
+
+
 def is_exact(n_points: int, n_queries: int, dims: int, settings: Clustering) -> bool:
     if settings.search != "auto":
         return settings.search == "exact"
-    return n_points * n_queries * (dims + 8) <= _EXACT_WORK
+    return n_points * n_queries * _pair_work(dims) <= EXACT_WORK
 
 
-def choose_probes(index: CellIndex, answers: ExactNeighbors) -> int:
-    """The fewest probes that reach the wanted recall, within a budget.
+def choose_probes(index: CellIndex, answers: ExactNeighbors, cluster_rows: float = math.inf) -> int:
+    """The fewest probes that reach the wanted recall, within a budget. Both ease as rows grow many.
 
-    Noisy, wide data never reaches it, and need not: there a near miss is as good a neighbour as the true one.
+    Among many rows a near miss is as good a neighbour as the true one, but only while it lies in the same cluster. So
+    the size of the clusters limits the easing.
     """
-    points, true_ids = index.points, answers.neighbors.ids
-    most = int(np.clip(_PROBE_WORK / (points.size * cell_size(points.shape[1])), *_PROBE_RANGE))
-    homes = index.route(points[true_ids.ravel()], most)[:, 0].reshape(true_ids.shape)
-    hits = homes[:, :, None] == index.route(points[answers.rows], most)[:, None, :]
-    recalls = np.cumsum(hits.mean(axis=(0, 1)))
-    wanted = _WANTED_RECALL[len(points) > _MANY_POINTS]
-    return int(np.clip(np.searchsorted(recalls, wanted) + 2, 3, most))
+    n, dims = index.points.shape
+    surplus = max(min(n / _FEW_ROWS, cluster_rows ** (1 / 3)), 1)
+    # Few rows may scan every point. Many share the work of two exact searches, which goes further in few dimensions.
+    candidates = max(_FEW_ROWS / surplus**2, 2 * EXACT_WORK / (surplus * _FEW_ROWS * _pair_work(dims)))
+    most = FEWEST_PROBES + int(candidates / cell_size(dims))
+    recall = WANTED_RECALL ** (1 + math.log(surplus))
+    return index.probes_for(index.points[answers.rows], answers.neighbors.ids, recall, most)
 
 
 def find_neighbors(points: Matrix, settings: Clustering, n_asking: int | None = None) -> SearchResult:
@@ -63,7 +68,9 @@ def find_neighbors(points: Matrix, settings: Clustering, n_asking: int | None = 
     answers = exact_sample(points, k, settings.seed, n_asking)
     if settings.search in ("auto", "cells"):
         index = CellIndex(points, settings.seed)
-        probes = choose_probes(index, answers) if settings.probes == "auto" else settings.probes
+        probes = (
+            choose_probes(index, answers, n / settings.most_clusters) if settings.probes == "auto" else settings.probes
+        )
         order, neighbors = index.search_own(k, probes, n_asking)
     else:
         from osdsc.neighbors import classic

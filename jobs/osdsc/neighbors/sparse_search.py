@@ -10,15 +10,12 @@ from scipy import sparse
 from osdsc.errors import InputError
 from osdsc.features.sparse import canonical, owners
 from osdsc.neighbors import Neighbors
-from osdsc.neighbors.recall import ExactNeighbors
+from osdsc.neighbors.recall import CHECKED_ROWS, EXACT_WORK, WANTED_RECALL, ExactNeighbors
 from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutFloatRows, OutIntRows, helper, kernel
+from osdsc.runtime.simd import LANES
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
 
-_EXACT_WORK = 2e8  # Products: a few tenths of a second.
-_FIRST_DEPTH = 128
-_WANTED_RECALL = 0.97
-_CHECKED_ROWS = 128
 _CANDIDATES_PER_NEIGHBOR = 4
 _BLOCK_QUERIES = 512
 
@@ -66,15 +63,17 @@ class SparseIndex:
 
     def choose_depth(self, k: int, seed: int) -> tuple[int | None, float]:
         """The least depth at which a sample of the points finds nearly all its k nearest others, and that share."""
-        if np.square(self._lengths, dtype=np.float64).sum() <= _EXACT_WORK:
+        # One scattered product takes as long as two whole vectors of them.
+        if 2 * LANES * np.square(self._lengths, dtype=np.float64).sum() <= EXACT_WORK:
             return None, 1.0
         n_points = len(self._norms)
-        rows = np.random.default_rng(seed).choice(n_points, min(_CHECKED_ROWS, n_points), replace=False)
+        rows = np.random.default_rng(seed).choice(n_points, min(CHECKED_ROWS, n_points), replace=False)
         sample = self.points[rows]
-        answers, depth = ExactNeighbors(rows, self.search(sample, k + 1).without(rows)), _FIRST_DEPTH
+        answers = ExactNeighbors(rows, self.search(sample, k + 1).without(rows))
+        depth = 2 * _CANDIDATES_PER_NEIGHBOR * (k + 1)
         while depth < self._lengths.max():
             recall = answers.recall(self.search(sample, k + 1, depth).without(rows).squared_distances)
-            if recall >= _WANTED_RECALL:
+            if recall >= WANTED_RECALL:
                 return depth, recall
             depth *= 2
         return None, 1.0

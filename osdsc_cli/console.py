@@ -9,19 +9,27 @@ from contextlib import contextmanager
 import click
 
 _NARROWEST_TEXT = 30
+# All but tab and line feed, and the marks that reverse the text after them.
+_CONTROL_CODES = (*range(9), *range(11, 32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_SPELT_OUT = {code: f"\\u{code:04x}" for code in _CONTROL_CODES}
+
+
+def printable(text: str) -> str:
+    """Names come from files, and a control code in one would command the terminal."""
+    return text.replace("\r\n", "\n").translate(_SPELT_OUT)
 
 
 def say(message: str) -> None:
     """A line of progress."""
-    click.echo(message, err=True)
+    click.echo(printable(message), err=True)
 
 
 def warn(message: str) -> None:
-    say(f"{click.style('warning:', fg='yellow', bold=True)} {message}")
+    click.echo(f"{click.style('warning:', fg='yellow', bold=True)} {printable(message)}", err=True)
 
 
 def complain(message: str) -> None:
-    say(f"{click.style('error:', fg='red', bold=True)} {message}")
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {printable(message)}", err=True)
 
 
 @contextmanager
@@ -45,13 +53,13 @@ def progress(title: str = "") -> Iterator[Callable[[str], None]]:
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=None)
-        yield lambda activity: bar.update(task, description=prefix + activity)
+        task = bar.add_task(printable(title), total=None)
+        yield lambda activity: bar.update(task, description=printable(prefix + activity))
 
 
 def print_table(rows: Sequence[Sequence[object]], header: Sequence[str] = ()) -> None:
     """Aligned columns on stdout. On a terminal, a long last column wraps under itself."""
-    lines = [[str(cell) for cell in row] for row in ([header, *rows] if header else rows)]
+    lines = [[printable(str(cell)) for cell in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     indent = sum(width + 2 for width in widths[:-1])
     room = shutil.get_terminal_size().columns - indent if sys.stdout.isatty() else 0
@@ -66,4 +74,4 @@ def print_table(rows: Sequence[Sequence[object]], header: Sequence[str] = ()) ->
 def print_json(value: object) -> None:
     import json
 
-    click.echo(json.dumps(value, indent=2, ensure_ascii=False))
+    click.echo(printable(json.dumps(value, indent=2, ensure_ascii=False)))

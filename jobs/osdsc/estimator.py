@@ -12,6 +12,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from osdsc.errors import InputError
+from osdsc.features.columns import Columns, DescribedRows
+from osdsc.io.formats.matrices import holds_distances
 from osdsc.model import Model
 from osdsc.pipeline import cluster_affinity, cluster_points
 from osdsc.runtime.stopwatch import Stopwatch
@@ -103,12 +105,19 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         """Cluster X: (n, features), or (n, n) affinities. `y` is ignored."""
         settings = self._settings()
         X = validate_data(self, X, accept_sparse="csr")
-        fit = (cluster_points if self._has_features() else cluster_affinity)(X, settings, Stopwatch())
+        names, doubts = getattr(self, "feature_names_in_", None), []
+        if self._has_features():
+            columns = Columns(() if names is None else tuple(names))
+            fit = cluster_points(DescribedRows(X, columns), settings, Stopwatch())
+        else:
+            fit = cluster_affinity(X, settings, Stopwatch())
+            doubts = [
+                "The matrix looks like distances, not affinities: large values must mean alike."
+            ] * holds_distances(X)
         self.model_ = None
         with thread_pool(settings.threads):
             self.embedding_ = fit.embedding() if self.keep_embedding else None
             if self._has_features():
-                names = getattr(self, "feature_names_in_", None)
                 self.model_ = Model.build(X, fit.labels, fit.feature_map, seed=settings.seed, feature_names=names)
         self.labels_ = fit.labels
         self.n_clusters_ = int(fit.labels.max()) + 1
@@ -117,7 +126,7 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         self.recall_ = fit.recall
         self.n_connected_components_ = fit.n_components
         self.notes_ = fit.notes
-        for doubt in fit.doubts:
+        for doubt in doubts + fit.doubts:
             warnings.warn(doubt, ClusteringWarning, stacklevel=2)
         return self
 

@@ -7,7 +7,7 @@ import json
 import math
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from osdsc.errors import InputError
 from osdsc.features.feature_map import FeatureMap
-from osdsc.io import names, storage
+from osdsc.features.reshaping import Reshaping
+from osdsc.io import Source, names, storage
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import CellIndex
 from osdsc.neighbors.recall import exact_sample
@@ -26,10 +27,12 @@ from osdsc.runtime.threads import in_blocks, thread_pool
 from osdsc.runtime.wording import listed
 from osdsc.scores import as_rows
 
-FORMAT = 1
+FORMAT = 2
+EMBEDDING_FORMAT = 1
 # What a file of this format holds, whatever fields the classes gain.
-_STORED = ("points", "labels", "n_features", "medians", "feature_names", "seed")
-_STORED_OF_MAP = ("cosine", "center", "scales", "axes")
+_STORED = ("points", "labels", "n_features", "medians", "feature_names", "seed", "donors", "missing", "kinds")
+_STORED_OF_MAP = ("cosine", "center", "scales", "axes", "reshaping")
+_ADDED_IN_FORMAT_2: dict[str, Any] = {"donors": None, "missing": (), "kinds": (), "map_reshaping": ()}
 
 _MAX_ROWS = 100_000
 _MAX_VALUES = 2**24
@@ -55,6 +58,9 @@ class Model:
     medians: np.ndarray | None  # of the raw columns, to fill gaps in new rows; None when they were sparse
     feature_names: tuple[str, ...] | None
     seed: int
+    donors: np.ndarray | None = None  # raw rows that filled the gaps in fitting
+    missing: tuple[str, ...] = ()  # the codes for a missing value
+    kinds: tuple[tuple[int, str], ...] = ()  # the raw columns that are not plain numbers
 
     @classmethod
     def build(
@@ -77,6 +83,11 @@ class Model:
         usable, mapped = feature_map.transform(points[rows])
         titles = None if feature_names is None else tuple(feature_names)
         return cls(feature_map, mapped, labels[rows[usable]].astype(np.int32), n_features, medians, titles, seed)
+
+    def as_read_from(self, source: Source) -> Self:
+        """The model with what it takes to read new rows as these were read."""
+        donors = source.imputer and source.imputer.donors
+        return replace(self, donors=donors, missing=source.spec.missing, kinds=source.columns.kinds)
 
     def predict(
         self, points: Any, feature_names: Sequence[str] | None = None, *, threads: int | Literal["auto"] = "auto"
@@ -156,15 +167,16 @@ class Model:
             try:
                 archive = np.lib.npyio.NpzFile(stream)
                 header = json.loads(str(archive["osdsc_model"]))
-                if header["format"] == FORMAT:
-                    return cls._from_fields(header | dict(archive))
+                if header["format"] in (1, FORMAT):
+                    return cls._from_fields(_ADDED_IN_FORMAT_2 | header | dict(archive))
             except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError) as error:
                 raise InputError(f"{uri} is not an osdsc model, or is damaged: `fit --model` writes one") from error
-        raise InputError(f"{uri} is a model of format {header['format']}, and this osdsc reads format {FORMAT}")
+        raise InputError(f"{uri} is a model of format {header['format']}, and this osdsc reads formats up to {FORMAT}")
 
     @classmethod
     def _from_fields(cls, fields: dict[str, Any]) -> Self:
         is_sparse = "indptr" in fields
+        fields["map_reshaping"] = Reshaping(*map(tuple, fields["map_reshaping"]))
         feature_map = FeatureMap(**{name: fields[f"map_{name}"] for name in _STORED_OF_MAP}, sparse=is_sparse)
         points, labels, n_features = fields["points"], fields["labels"].astype(np.int32), fields["n_features"]
         if is_sparse:
@@ -176,12 +188,13 @@ class Model:
         # The kernels check no bounds.
         if points.shape != (len(labels), feature_map.transform(np.ones((1, n_features)))[1].shape[1]):
             raise ValueError("the arrays' shapes disagree")
-        return cls(feature_map, points, labels, n_features, fields["medians"], titles, fields["seed"])
+        reading = fields["donors"], tuple(fields["missing"]), tuple(map(tuple, fields["kinds"]))
+        return cls(feature_map, points, labels, n_features, fields["medians"], titles, fields["seed"], *reading)
 
 
 def save_embedding(uri: str, embedding: np.ndarray, eigenvalues: np.ndarray) -> None:
     """Write `embedding` and `eigenvalues` to a .npz file."""
-    _write(uri, format=FORMAT, embedding=embedding, eigenvalues=eigenvalues)
+    _write(uri, format=EMBEDDING_FORMAT, embedding=embedding, eigenvalues=eigenvalues)
 
 
 def _write(uri: str, **arrays: Any) -> None:

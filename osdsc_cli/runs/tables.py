@@ -6,6 +6,7 @@ import json
 from itertools import groupby
 from typing import Any
 
+from osdsc.io.formulas import guard
 from osdsc.runtime.stopwatch import STAGES
 from osdsc.scores import Scores
 from osdsc.trials.result import TrialResult
@@ -74,7 +75,4 @@ def to_csv(rows: list[Row]) -> bytes:
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run such text as a formula.
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
+    return guard(value) if isinstance(value, str) else value

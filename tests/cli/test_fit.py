@@ -124,6 +124,36 @@ def test_predict_spares_its_model(osdsc, blobs):
     assert "named twice" in osdsc("predict", "m.npy", "x.npy", "-o", "m.npy", code=2).stderr
 
 
+def test_a_fit_that_is_stopped_leaves_the_old_model_and_labels(osdsc, blobs, monkeypatch):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    osdsc("fit", "x.csv", "-k", 3, "-o", "l.csv", "--model", "m.npz")
+    before = files()
+    monkeypatch.setattr("osdsc.io.label_files.label_frame", stop)
+    osdsc("fit", "x.csv", "-k", 2, "-o", "l.csv", "--model", "m.npz", code=130)
+    assert files() == before
+
+
+def test_predict_needs_no_memory_for_a_graph(osdsc, blobs, monkeypatch):
+    osdsc("fit", "x.npy", "-k", 3, "-o", "l.npy", "--model", "m.npz")
+    monkeypatch.setattr("osdsc.runtime.memory._ALWAYS_FITS", 0)
+    monkeypatch.setattr("osdsc.runtime.memory.available_memory", lambda: 300 * 100)
+    assert "would need" in osdsc("fit", "x.npy", "-o", "l.npy", code=2).stderr
+    osdsc("predict", "m.npz", "x.npy", "-o", "p.npy")
+    np.testing.assert_array_equal(np.load("p.npy"), blobs)
+
+
+def test_a_code_for_a_missing_value_is_pointed_out_and_then_remembered(osdsc, blobs):
+    points = np.load("x.npy")
+    points[:9, 1] = -999
+    np.save("x.npy", points)
+    assert "--missing=-999" in osdsc("fit", "x.npy", "-k", 3, "-o", "l.npy").stderr
+    assert "warning" not in osdsc("fit", "x.npy", "-k", 3, "-o", "l.npy", "--missing", -999, "--model", "m.npz").stderr
+    osdsc("predict", "m.npz", "x.npy", "-o", "p.npy")
+    assert np.load("l.npy").tolist() == np.load("p.npy").tolist() == [-1] * 9 + blobs[9:].tolist()
+
+
 def test_version(osdsc):
     assert __version__ in osdsc("--version").stdout
 

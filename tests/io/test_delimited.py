@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from osdsc.errors import InputError
+from osdsc.features.imputation import Imputer
 from osdsc.io import DataSpec, open_source
 from osdsc.io.formats import lines
 from tests.io.support import notes, read
@@ -176,7 +177,7 @@ def test_true_and_false_are_numbers(save):
         (with_line(with_line(CLEAN, 30, '"041,1,2,3,ant'), 35, '"042,1,2,3,ant'), {}, "line 31: .* not closed"),
         (CLEAN, {"truth": "kinds"}, "did you mean 'kind'"),
         (CLEAN, {"truth": "x"}, "measurements"),
-        (CLEAN, {"columns": "kind"}, "line 2: column 'kind' has 'ant'"),
+        (FRAME.assign(kind=[f"n{name}" for name in IDS]).to_csv(), {"columns": "kind"}, "hardly repeats"),
         (CLEAN, {"exclude": "x,body_mass,z"}, "no numeric column"),
         (CLEAN.encode("utf-16"), {}, "--encoding"),
         (with_cell(3, "id", "café").encode("cp1252"), {"id": "id"}, "line 5: .*--encoding"),
@@ -203,7 +204,7 @@ def test_faults_name_their_cause(save, text, options, message):
         ("9,9\na,b\n5,7\n", {"skip_rows": 1}, [[5, 7]]),
         ("a:b\n5:7\n", {"delimiter": ":"}, [[5, 7]]),
         ("a\tb\r\n5\t7\r\n".encode("utf-16"), {"encoding": "utf-16"}, [[5, 7]]),
-        ("a,town\n5,Malmö\n".encode("cp1252"), {}, [[5]]),
+        ("a,town\n€5,Malmö\n".encode("cp1252"), {"encoding": "cp1252"}, [[5]]),
         ("1, 2, 3.5\n4, 5, 6.5\n", {}, [[1, 2, 3.5], [4, 5, 6.5]]),
         ("size\n1,5\n2,25\n3,05\n", {}, [[1.5], [2.25], [3.05]]),
         ("Survey\n1,5\n4,2\n3,7\n3,8\n", {}, [[1, 5], [4, 2], [3, 7], [3, 8]]),
@@ -236,7 +237,7 @@ def test_a_row_of_missing_numbers_keeps_its_place(save):
 
 
 def test_bare_separators_at_the_end_are_not_skipped_in_silence(save):
-    assert "Empty rows were skipped" in notes(read(save(BARE + ",,\n")))
+    assert "no rows: 1 blank" in notes(read(save(BARE + ",,\n")))
 
 
 def test_many_gaps_stop_the_run_unless_imputed(save):
@@ -246,7 +247,7 @@ def test_many_gaps_stop_the_run_unless_imputed(save):
     table = read(path, impute="median")
     assert table.points[[1, 2, 30], 2].tolist() == [np.median(np.delete(POINTS[:, 2], [1, 2, 30]))] * 3
     assert "Filled missing values in 3 rows" in notes(table)
-    given_fill = open_source(DataSpec(path=str(path), impute="median"), fill=np.array([0, 0, 9.0]))
+    given_fill = open_source(DataSpec(path=str(path), impute="median"), Imputer(np.array([0, 0, 9.0])))
     assert given_fill.read().points[1, 2] == 9
 
 
@@ -263,9 +264,11 @@ def test_what_first_appears_below_the_head(save, monkeypatch):
     frame.loc[:150, "z"] = np.nan
     frame.loc[3000:, "kind"] = "two\nlines"
     frame.loc[2000:3000:3, "kind"] = "looks like\n041,1,2,3,a row"
-    table = read(save(frame.to_csv(index=False)), piece_bytes=3000, truth="kind")
+    table = read(save(frame.to_csv(index=False)), piece_bytes=3000, truth="kind", quotes=True)
     np.testing.assert_array_equal(table.points, frame[["x", "body_mass", "z"]])
-    frame = frame.astype(object)
+    with pytest.raises(InputError, match=r"line 2002: .* could each be a row: give --quotes"):
+        read(save(frame.to_csv(index=False)))
+    frame = frame.astype(object).replace("looks like\n041,1,2,3,a row", "also two\nlines")
     frame.loc[2500, "x"] = "tall"
     with pytest.raises(InputError, match="line 2669: column 'x'"):
         open_source(DataSpec(path=str(save(frame.to_csv(index=False))))).read()

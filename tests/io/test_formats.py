@@ -221,8 +221,7 @@ def test_arff(save):
     table = read(save(head + "1.5,2,1\n" * 30 + "?,3,2\n%\n", "a.arff"), truth="Class")
     assert table.feature_names == ("a b", "c")
     assert (table.points[0].tolist(), table.usable[-1], table.truth[-1]) == ([1.5, 2], False, "2")
-    with pytest.raises(InputError, match="save it as CSV"):
-        read(save(head.replace("{1,2}", "{é,2}") + "1,2,é\n", "a.arff"))
+    assert read(save(head.replace("{1,2}", "{é,2}") + "1,2,é\n", "a.arff"), truth="class").truth.tolist() == ["é"]
 
 
 TRIANGLE = np.array([[0, 1, 0], [1, 0, 2], [0, 2, 0]])

@@ -97,10 +97,11 @@ def openml(monkeypatch, tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             page = next((page for name, page in pages.items() if self.path.endswith(name)), None)
+            pages.setdefault("asked", []).append(self.path)
             self.send_response(200 if page else 412)
             self.send_header("Content-Encoding", "gzip")
             self.end_headers()
-            self.wfile.write(gzip.compress(page or b""))
+            self.wfile.write(gzip.compress(page or b"")[: pages.get("cut") if page == arff else None])
 
     def urlopen(request):
         address = f"http://127.0.0.1:{server.server_port}{urlsplit(request.full_url).path}"
@@ -118,6 +119,14 @@ def test_openml_is_asked_once(openml):
     for _ in range(2):
         table = read(dataset="mnist")
         assert (table.points.tolist(), table.truth.tolist()) == ([[0, 255], [9, 1]], [7, 3])
+        assert sum(path.endswith("arff") for path in openml.get("asked", ["arff"])) == 1
         openml.clear()
     with pytest.raises(StorageError, match="cannot download cifar10"):
         read(dataset="cifar10")
+
+
+@pytest.mark.filterwarnings("ignore:Invalid cache")
+def test_a_cut_connection_says_so(openml):
+    openml["cut"] = 30
+    with pytest.raises(StorageError, match="the connection was cut"):
+        read(dataset="mnist")

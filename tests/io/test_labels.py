@@ -1,6 +1,7 @@
 import errno
 import os
 import resource
+import signal
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ def test_csv_has_ids_and_kept_columns_as_written(data, tmp_path):
     write_labels(str(tmp_path / "l.csv"), LABELS, read(data, id="name", keep_columns=True))
     written = pd.read_csv(tmp_path / "l.csv", dtype=str, keep_default_na=False)
     assert list(written) == ["name", "cluster", "x", "input_cluster"]
-    assert (written["name"].tolist(), written["x"][0]) == (IDS, "1.50")
+    assert (written["name"].tolist(), written["x"][0]) == ([*IDS[:-1], "'=1+1"], "1.50")
     write_labels(str(tmp_path / "l.csv"), LABELS[:2], read(data, rows=2))
     assert (tmp_path / "l.csv").read_text() == "row,cluster\n0,0\n1,1\n"
 
@@ -171,3 +172,38 @@ def test_the_fingerprint_follows_the_input(data):
     assert open_source(DataSpec(path=str(data))).fingerprint() == before
     data.write_text(data.read_text() + "late,7,p\n")
     assert open_source(DataSpec(path=str(data))).fingerprint() != before
+
+
+FORMULAS = ["=1+1", "+SUM(A1)", "-1+1", "@SUM(1)", " =A1", "\t=A1", "-A1", "'=quoted", "=cmd|' /C calc'!A0"]
+HARMLESS = ["@ann", "@zoë_b.c", "-5", "+1.5e3", "-", "a=b", "'tis", "-5%"]
+
+
+def test_a_formula_stays_text_and_still_joins(tmp_path):
+    ids, clusters = FORMULAS + HARMLESS, np.arange(17, dtype=np.int32)
+    pd.DataFrame({"=name": ids, "x": clusters / 2}).to_parquet(tmp_path / "a.parquet")
+    table = read(tmp_path / "a.parquet", id="=name")
+    [note] = write_labels(str(tmp_path / "l.csv"), clusters, table)
+    assert "apostrophe before 10 cells" in note
+    assert pd.read_csv(tmp_path / "l.csv", dtype=str)["'=name"].tolist() == [f"'{text}" for text in FORMULAS] + HARMLESS
+    assert read(tmp_path / "l.csv", id="=name").ids.to_pylist() == ids
+    np.testing.assert_array_equal(read_labels(str(tmp_path / "l.csv"), table.slice(3, 17), 17), clusters[3:])
+    assert write_labels(str(tmp_path / "l.parquet"), clusters, table) == []
+    assert pd.read_parquet(tmp_path / "l.parquet")["=name"].tolist() == ids
+
+
+def test_outputs_appear_together_or_not_at_all(save, tmp_path, monkeypatch):
+    files = [save("old", name) for name in ("model", "labels")]
+    with pytest.raises(KeyboardInterrupt), storage.together():
+        storage.write_bytes(str(files[0]), b"new")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old", "old"]
+
+    def interrupted(source, target, replace=os.replace):
+        replace(source, target)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt), storage.together():
+        for file in files:
+            storage.write_bytes(str(file), b"new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new", "new"]

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from osdsc.errors import InputError
 from osdsc.features import LARGEST, SAFE_SPREADS, Matrix, in_working_form
-from osdsc.features.units import column_scales
+from osdsc.features.columns import NO_COLUMNS, Columns
+from osdsc.features.reshaping import Reshaping, fit_reshaping, reshaped_scales
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
 
@@ -17,7 +18,7 @@ _BLOCK_VALUES = 2**18
 
 
 class FeatureMap(NamedTuple):
-    """Unit length if `cosine`, then minus `center`, over `scales`, onto `axes`. A step that is None is skipped.
+    """`reshaping`, unit length if `cosine`, then minus `center`, over `scales`, onto `axes`. None skips a step.
 
     A `sparse` map gives CSR rows, and neither centres nor projects.
     """
@@ -27,10 +28,11 @@ class FeatureMap(NamedTuple):
     scales: NDArray[np.float64] | None = None
     axes: NDArray[np.float32] | None = None
     sparse: bool = False
+    reshaping: Reshaping = Reshaping()
 
     def width(self, n_features: int) -> int:
         """The columns of a mapped row."""
-        return n_features if self.axes is None else self.axes.shape[1] + 1
+        return n_features + self.reshaping.added_columns if self.axes is None else self.axes.shape[1] + 1
 
     def transform(self, rows: Matrix) -> tuple[NDArray[np.bool_], Matrix]:
         """Which rows have a place in this space, and those rows there, however they were stored."""
@@ -65,6 +67,7 @@ class FeatureMap(NamedTuple):
         return mapped
 
     def _shift(self, rows: NDArray[np.number]) -> NDArray[np.number]:
+        rows = self.reshaping.apply(rows)
         if self.cosine:
             rows = rows / np.maximum(np.abs(rows, dtype=np.float64).max(axis=1, keepdims=True), 1e-300)
             rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
@@ -74,7 +77,7 @@ class FeatureMap(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        notes = []
+        notes = list(self.reshaping.notes)
         if self.scales is not None and np.ptp(self.scales) > 0:
             notes.append("Standardised the columns, whose spreads differ (scale=none keeps them as they are).")
         if self.axes is not None:
@@ -97,17 +100,17 @@ def sample_rows(n_rows: int, settings: Clustering) -> NDArray[np.int64]:
     return np.sort(np.random.default_rng(settings.seed).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
 
 
-def scoring_space(rows: Matrix, settings: Clustering) -> FeatureMap:
+def scoring_space(rows: Matrix, settings: Clustering, columns: Columns = NO_COLUMNS) -> FeatureMap:
     """The metric and scales that a fit would choose for these finite rows, to score labels that came from elsewhere."""
     if not rows.shape[0]:
         return FeatureMap()
-    return fit_feature_map(in_working_form(rows), settings.model_copy(update={"project": "none"}))
+    return fit_feature_map(in_working_form(rows), settings.model_copy(update={"project": "none"}), columns)
 
 
-def fit_feature_map(rows: Matrix, settings: Clustering) -> FeatureMap:
+def fit_feature_map(rows: Matrix, settings: Clustering, columns: Columns = NO_COLUMNS) -> FeatureMap:
     """From finite rows in their working form: all of them, or the dense ones that `sample_rows` names."""
     if isinstance(rows, np.ndarray):
-        return _fit_dense(rows[sample_rows(len(rows), settings)], settings)
+        return _fit_dense(rows[sample_rows(len(rows), settings)], settings, columns)
     from osdsc.features import sparse
 
     if isinstance(settings.project, int):
@@ -115,12 +118,12 @@ def fit_feature_map(rows: Matrix, settings: Clustering) -> FeatureMap:
     return FeatureMap(settings.metric == "cosine", scales=sparse.column_scales(rows, settings), sparse=True)
 
 
-def _fit_dense(sample: NDArray[np.number], settings: Clustering) -> FeatureMap:
-    cosine = settings.metric == "cosine"
-    rows = FeatureMap(cosine)._shift(sample)
+def _fit_dense(sample: NDArray[np.number], settings: Clustering, columns: Columns) -> FeatureMap:
+    cosine, reshaping = settings.metric == "cosine", fit_reshaping(sample, columns, settings)
+    rows = FeatureMap(cosine, reshaping=reshaping)._shift(sample)
     center = np.median(rows[:: len(rows) // _MEDIAN_ROWS + 1], axis=0)
     centered = np.subtract(rows, center, dtype=np.float64)
-    scales = None if cosine else column_scales(rows, settings.scale)
+    scales = None if cosine else reshaped_scales(rows, reshaping, columns, settings)
     if scales is None and settings.sigma is None and settings.gamma is None:
         spread = float(np.median(np.abs(centered[:: len(rows) // _MEDIAN_ROWS + 1]).max(axis=1)))
         if spread and not SAFE_SPREADS[0] < spread < SAFE_SPREADS[1]:
@@ -134,4 +137,6 @@ def _fit_dense(sample: NDArray[np.number], settings: Clustering) -> FeatureMap:
     if rows.dtype == np.float32 and scales is None and axes is None:
         return FeatureMap()  # Distances come from differences, so centring alone would gain nothing.
     exact_in_float32 = rows.dtype == np.float32 or rows.dtype.itemsize <= 2
-    return FeatureMap(cosine, center.astype(np.float32) if exact_in_float32 else center, scales, axes)
+    return FeatureMap(
+        cosine, center.astype(np.float32) if exact_in_float32 else center, scales, axes, reshaping=reshaping
+    )

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.features import Matrix, in_working_form
+from osdsc.features.columns import NO_COLUMNS, DescribedRows
 from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap, fit_feature_map
 from osdsc.runtime.grouping import take
@@ -30,9 +31,10 @@ class Nodes(NamedTuple):
         return sketch(self.points[nodes])
 
 
-def to_nodes(rows: Matrix, settings: Clustering) -> Nodes:
+def to_nodes(rows: Matrix | DescribedRows, settings: Clustering) -> Nodes:
+    rows, columns = rows if isinstance(rows, DescribedRows) else (rows, NO_COLUMNS)
     rows = in_working_form(rows)
-    feature_map = fit_feature_map(rows, settings)
+    feature_map = fit_feature_map(rows, settings, columns)
     usable, points = feature_map.transform(rows)
     firsts, of_usable, counts = collapse(points)
     if feature_map.sparse:

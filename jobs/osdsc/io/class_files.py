@@ -10,9 +10,10 @@ import numpy as np
 
 from osdsc.errors import InputError
 from osdsc.io import names, storage
-from osdsc.io.formats.arrays import StoredArray, as_classes, members
-from osdsc.io.formats.detect import find_format
+from osdsc.io.formats.arrays import array_type, as_classes
+from osdsc.io.formats.detect import find_format, for_format
 from osdsc.io.formats.reader import Span, reading
+from osdsc.io.formats.stored import StoredArray
 from osdsc.io.spec import DataSpec
 from osdsc.io.table import UNKNOWN, Table
 from osdsc.runtime.wording import listed
@@ -50,9 +51,9 @@ class ClassFile(NamedTuple):
                     self._check_length(length if frame.num_columns == 1 or table.ids is None else self.n_rows)
                     return self._classes(frame)
                 return self._match(_read_parquet(files, table, 0, length)[0], table)
-            if form != "csv":
+            if form not in ("csv", "xlsx"):
                 raise InputError(f"{self.uri}: classes come in a .npy, Parquet, CSV or plain text file")
-            return self._match(_read_text(files, table, self.n_rows), table)
+            return self._match(_read_text(files, form, table, self.n_rows), table)
 
     def _check_length(self, length: int) -> None:
         if length < self.n_rows or (length > self.n_rows and not self.is_subset):
@@ -105,13 +106,12 @@ class ClassFile(NamedTuple):
 
 
 def _class_array(uri: str, form: str) -> StoredArray:
-    if form == "npy":
+    if not (arrays := array_type(form)(uri).members()):
         return StoredArray(uri)
-    arrays = members(uri)
     candidates = [name for name in arrays if name in CLASS_TITLES] or arrays
     if len(candidates) != 1:
         raise InputError(f"{uri} holds the arrays {listed(arrays)}: save the classes alone, as .npy")
-    return StoredArray(uri, candidates[0])
+    return array_type(form)(uri, candidates[0])
 
 
 def _choose(titles: list[str], table: Table, uri: str, has_header: bool = True) -> list[str]:
@@ -142,7 +142,7 @@ def _read_parquet(files: list[str], table: Table, start: int, stop: int) -> tupl
     """Rows `start` to `stop` of the key and classes, and how many rows there are in all."""
     import pyarrow as pa
 
-    from osdsc.io.formats.parquet import open_parquet, read_batches
+    from osdsc.io.formats.parquet import open_parquet
 
     folder = files[0].rpartition("/")[0]
     if PART.fullmatch(Path(files[0]).name) and not storage.exists(storage.join(folder or ".", COMPLETE)):
@@ -151,10 +151,10 @@ def _read_parquet(files: list[str], table: Table, start: int, stop: int) -> tupl
     length = 0
     for uri in files:
         with open_parquet(uri) as file:
-            wanted = _choose(file.schema_arrow.names, table, uri)
-            schema = pa.schema([file.schema_arrow.field(title) for title in wanted])
-            batches += read_batches(file, start - length, stop - length, wanted, 1 << 16)
-            length += file.metadata.num_rows
+            wanted = _choose(file.schema.names, table, uri)
+            schema = pa.schema([file.schema.field(title) for title in wanted])
+            batches += file.batches(start - length, stop - length, wanted, 1 << 16)
+            length += file.starts[-1]
     return pa.Table.from_batches(batches, schema), length
 
 
@@ -170,7 +170,7 @@ def _key_first(file: DelimitedFile, table: Table) -> list[str]:
     return titles[::-1] if repeats == [True, False] else titles
 
 
-def _read_text(files: list[str], table: Table, n_rows: int) -> pa.Table:
+def _read_text(files: list[str], form: str, table: Table, n_rows: int) -> pa.Table:
     import pyarrow as pa
 
     from osdsc.io.formats.delimited import DelimitedFile
@@ -180,17 +180,18 @@ def _read_text(files: list[str], table: Table, n_rows: int) -> pa.Table:
     batches = []
     for uri in files:
         known = {*CLASS_TITLES, ROW, table.id_name} - {"y"}  # The classes may be y and n.
-        file = DelimitedFile(uri, DataSpec(path=uri), known, numbered_header=False)
+        spec = for_format(DataSpec(path=uri), form)
+        file, other = DelimitedFile(uri, spec, known, numbered_header=False), dict[str, object]()
         if file.layout.delimiter == SPACE and len(set(file.sample[0])) < len(file.sample[0]):
-            file = DelimitedFile(uri, DataSpec(path=uri, delimiter="tab"), known, numbered_header=False)
-        is_series = file.sample[0][:1] == [""] and len(file.columns) == 2  # pandas heads one with ",0".
-        if is_series:
-            file = DelimitedFile(uri, DataSpec(path=uri, header=True, skip_rows=0), known)
+            file = DelimitedFile(uri, spec.model_copy(update={"delimiter": "tab"}), known, numbered_header=False)
+        if file.sample[0][:1] == [""] and len(file.columns) == 2:  # pandas heads a series with ",0".
+            other = {"header": True, "skip_rows": 0}
         elif len(file.columns) == 1 and file.layout.titles[0] in file.sample[0]:  # A class called "target".
-            file = DelimitedFile(uri, DataSpec(path=uri, header=False, delimiter="tab"), known)
+            other = {"header": False, "delimiter": "tab"}
+        file = DelimitedFile(uri, spec.model_copy(update=other), known) if other else file
         wanted = _choose(_key_first(file, table), table, uri, file.layout.has_header)
         types = dict.fromkeys(wanted, pa.string())
-        batches += [batch for batch, _ in file.batches(Span(uri), types, lambda batch, _: batch)]
+        batches += [batch for batch, _ in file.batches(Span(uri), types, lambda batch: batch)]
     frame = pa.Table.from_batches(batches)
     if not frame.num_rows:
         raise InputError(f"{uri} has no rows")

@@ -13,9 +13,10 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from osdsc.errors import InputError
-from osdsc.io import storage
+from osdsc.io import formulas, storage
 from osdsc.io.class_files import CLUSTER, COMPLETE, PART, ROW, ClassFile
 from osdsc.io.table import UNKNOWN, Table
+from osdsc.runtime.wording import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -68,8 +69,8 @@ def _suffix(uri: str) -> str:
     return suffix
 
 
-def write_labels(uri: str, labels: np.ndarray, table: Table) -> None:
-    """`labels` has one entry for every row of the table."""
+def write_labels(uri: str, labels: np.ndarray, table: Table) -> list[str]:
+    """`labels` has one entry for every row of the table. Returns notes on what was written."""
     if is_folder(uri):
         start_parts(uri)
         write_part(uri, labels, table)
@@ -78,7 +79,8 @@ def write_labels(uri: str, labels: np.ndarray, table: Table) -> None:
         with storage.replacing(uri) as stream:
             np.save(stream, labels)
     else:
-        write_frames(uri, [label_frame(labels, table)])
+        return write_frames(uri, [label_frame(labels, table)])
+    return []
 
 
 def label_frame(labels: np.ndarray, table: Table) -> pa.Table:
@@ -100,35 +102,41 @@ def label_frame(labels: np.ndarray, table: Table) -> pa.Table:
     return pa.Table.from_arrays(columns, titles)
 
 
-def write_frames(uri: str, frames: Iterable[pa.Table]) -> None:
-    """Stream label frames, in row order, into one file. There must be at least one."""
-    suffix, frames = _suffix(uri), iter(frames)
+def write_frames(uri: str, frames: Iterable[pa.Table]) -> list[str]:
+    """Stream label frames, in row order, into one .csv or .parquet file. There must be at least one."""
+    suffix, frames, n_guarded = _suffix(uri), iter(frames), 0
     first = next(frames)
     frames = chain([first], frames)
     with storage.replacing(uri) as stream:
-        if suffix == ".npy":
-            np.save(stream, np.concatenate([frame[CLUSTER].to_numpy() for frame in frames]))
-        elif suffix == ".csv":
-            header = io.StringIO()
-            csv.writer(header, lineterminator="\n").writerow(first.column_names)
+        if suffix == ".csv":
+            header, titles = io.StringIO(), list(map(formulas.guard, first.column_names))
+            csv.writer(header, lineterminator="\n").writerow(titles)
             stream.write(header.getvalue().encode())
-            for frame in frames:
-                _write_csv_rows(stream, frame)
+            n_guarded = len(set(titles) - set(first.column_names)) + sum(
+                _write_csv_rows(stream, frame) for frame in frames
+            )
         else:
             from pyarrow.parquet import ParquetWriter
 
             with ParquetWriter(stream, first.schema) as writer:
                 for frame in frames:
                     writer.write_table(frame.cast(first.schema))
+    note = f"Put an apostrophe before {counted(n_guarded, 'cell')} that a spreadsheet would run; .parquet is exact."
+    return [note] * bool(n_guarded)
 
 
-def _write_csv_rows(stream: IO[bytes], frame: pa.Table) -> None:
+def _write_csv_rows(stream: IO[bytes], frame: pa.Table) -> int:
+    """Returns how many cells were guarded."""
     import pyarrow as pa
     from pyarrow.csv import WriteOptions, write_csv
 
-    for field in frame.schema:
+    n_guarded = 0
+    for place, field in enumerate(frame.schema):
         if pa.types.is_nested(field.type):
             raise InputError(f"CSV cannot hold the column {field.name!r}, of {field.type}: write to a .parquet file")
+        if "string" in str(field.type) or "binary" in str(field.type):
+            cells, count = formulas.guard_column(frame[place].cast(pa.large_string()).combine_chunks())
+            frame, n_guarded = frame.set_column(place, field.name, cells), n_guarded + count
     for batch in frame.to_batches(1 << 16):
         text = pa.BufferOutputStream()
         try:
@@ -137,6 +145,7 @@ def _write_csv_rows(stream: IO[bytes], frame: pa.Table) -> None:
             text = pa.BufferOutputStream()
             write_csv(batch, text, WriteOptions(include_header=False))
         stream.write(text.getvalue())
+    return n_guarded
 
 
 def _check_folder(folder: str) -> list[storage.File]:

@@ -54,8 +54,9 @@ def require(wanted: str, names: Sequence[str], option: str) -> int:
     place = locate(wanted, names)
     if place is None:
         near = get_close_matches(wanted, names, 1)
-        hint = f"did you mean {near[0]!r}?" if near else f"the columns are {listed(names)}"
-        raise InputError(f"{option}: there is no column {'or file ' * (option == '--truth')}{wanted!r}; {hint}")
+        what = {"--truth": "column or file", "--sheet": "sheet"}.get(option, "column")
+        hint = f"did you mean {near[0]!r}?" if near else f"the {what.split()[0]}s are {listed(names)}"
+        raise InputError(f"{option}: there is no {what} {wanted!r}; {hint}")
     return place
 
 
@@ -75,7 +76,7 @@ def locate_truth(truth: str | None, names: Sequence[str]) -> int | None:
 
 
 def refuse_options(
-    spec: DataSpec, what: str, options: Sequence[str] = ("id", "columns", "exclude", "keep_columns")
+    spec: DataSpec, what: str, options: Sequence[str] = ("id", "columns", "exclude", "keep_columns", "categories")
 ) -> None:
     """An option that would be ignored is a mistake to point out."""
     for option in options:

@@ -1,8 +1,10 @@
 """An input, opened: read whole in this process, or in pieces by Spark tasks, with the same rows either way."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -10,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from osdsc.errors import InputError
+from osdsc.features.imputation import Imputer
 from osdsc.io import names, storage
 from osdsc.io.class_files import ClassFile
 from osdsc.io.formats.detect import data_files, open_reader
 from osdsc.io.formats.reader import Reader, Span, reading
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
-from osdsc.io.table import UNKNOWN, Gaps, Table
+from osdsc.io.table import UNKNOWN, Gaps, Table, skipped_notes
 from osdsc.runtime.memory import require_memory
 from osdsc.runtime.threads import each
 from osdsc.runtime.wording import counted, listed
@@ -26,6 +29,7 @@ Map = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
 
 MOST_UNUSABLE = 0.05
 MEDIAN_CELLS = 1 << 22
+ID_ROWS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,10 @@ class Piece:
     start: int
     stop: int
     truth_file: ClassFile | None = None
-    fill: np.ndarray | None = None
+    imputer: Imputer | None = None
+    missing: tuple[str, ...] = ()
+    skipped: Counter[str] = field(default_factory=Counter)
+    """The first piece has those of the whole source, since a span with no rows makes no piece."""
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -48,21 +55,27 @@ class Piece:
             table = self.reader.read(self.span).slice(0, len(self))
         if len(table) != len(self):
             raise InputError(f"{self.span.uri} changed while it was being read")
-        table = replace(table, first_row=self.start, feature_names=self.reader.feature_names)
-        table, notes = _with_truth(table, self.truth_file), []
+        table = replace(table, first_row=self.start, feature_names=self.reader.feature_names, skipped=self.skipped)
+        table, notes = _with_truth(_without_codes(table, self.missing), self.truth_file), []
         if _is_masked(table.truth):
             notes.append("The scores leave out rows of unknown class.")
-        if self.fill is not None and not table.usable.all():
-            notes.append("Filled missing values with the column's median.")
-        return _filled(replace(table, notes=(*table.notes, *notes)), self.fill)
+        if self.imputer and not table.usable.all():
+            notes.append(f"Filled missing values {self.imputer.method}.")
+            table = replace(table, points=self.imputer.fill(table.points))
+        return table.noting(notes)
 
 
 class Source:
     """Opening one reads only the head of the input, and checks the options against it."""
 
-    def __init__(self, spec: DataSpec, reader: Reader, files: list[File], fill: np.ndarray | None) -> None:
+    def __init__(self, spec: DataSpec, reader: Reader, files: list[File], fill: Imputer | bool) -> None:
         self.spec, self._reader, self._files, self._fill = spec, reader, reader.stands_for(files), fill
+        self.imputer: Imputer | None = None
+        """What filled the gaps, once rows have been read."""
         self.name = spec.path or spec.dataset or "the generated data"
+        if hasattr(reader, "selection") and not spec.columns and (ids := self._numbering_columns()):
+            reader.adopt(reader.selection.without(ids))
+        self.columns, self.doubts = reader.columns._replace(names=reader.feature_names or ()), reader.doubts
         self.n_features, self.feature_names = reader.n_features, reader.feature_names
         self.is_sparse, self.row_bytes, self.notes = reader.is_sparse, reader.row_bytes, reader.notes
         self.files = files if spec.path else []
@@ -71,37 +84,64 @@ class Source:
         if not self.n_features:
             raise InputError(f"{self.name} has no numeric column to cluster. {' '.join(self.notes)}".strip())
 
+    def _numbering_columns(self) -> list[str]:
+        """Whole numbers that never repeat, though they fill most of their range, are ids in whatever order."""
+        features = self._reader.selection.features if self._reader.feature_names else []
+        samples = {
+            place: set(map(int, column.sample))
+            for place, column in enumerate(features)
+            if column.kind == "number" and 10 <= len(column.sample) == len(set(column.sample))
+        }
+        places = [place for place, some in samples.items() if max(some) - min(some) < 2 * self._total_rows]
+        if not places or len(features) == 1:
+            return []
+        limit = min(ID_ROWS, max(self.spec.rows or ID_ROWS, 100), 1 + 4 * MEDIAN_CELLS // len(features))
+        with reading(self.name):
+            points = self._reader.read_all(self._files[:1], limit).points[:limit, places]
+        ids = []
+        for place, cells in zip(
+            places, (points if isinstance(points, np.ndarray) else points.toarray()).T, strict=True
+        ):
+            count, span = len(cells := cells[np.isfinite(cells)]), np.ptp(cells) + 1
+            is_dense = span == count or 20 * span < min(count**2, 40 * self._total_rows)  # Chance would give ten ties.
+            ids += [features[place].name] * bool(is_dense and len(np.unique(cells)) == count)
+        return ids if len(ids) < len(features) else ids[:1]
+
     @property
     def inputs(self) -> list[File]:
         """Every file that is read, which no output may replace."""
         return self.files + self._truth_files
 
-    @cached_property
+    @property
     def estimated_rows(self) -> int:
         """Quick, from a sample of the files. Text gives an estimate; `pieces` counts."""
+        return min(self._total_rows, self.spec.rows or self._total_rows)
+
+    @cached_property
+    def _total_rows(self) -> int:
         sample = self._files[:: max(1, len(self._files) // 8)]
         with reading(self.name):
             rows = sum(map(self._reader.estimate_rows, sample))
-        rows = round(rows * sum(file.size for file in self._files) / sum(file.size for file in sample))
-        return min(rows, self.spec.rows or rows)
+        return round(rows * sum(file.size for file in self._files) / sum(file.size for file in sample))
 
     def fingerprint(self) -> str:
         """Changes when an input file does; the settings in `spec` are not part of it."""
         versions = [(file.uri.rpartition("/")[2], file.size, file.modified) for file in self.inputs]
         return hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
 
-    def read(self) -> Table:
+    def read(self, for_graph: bool = True) -> Table:
         """Every row, with notes on which columns were used and which rows cannot be."""
-        require_memory(self.estimated_rows, self.n_features, self.row_bytes)
+        require_memory(self.estimated_rows, self.n_features, self.row_bytes, for_graph)
         with reading(self.name):
             table = self._reader.read_all(self._files, self.spec.rows)
         table = table.slice(0, self.spec.rows or len(table))
         table = replace(table, feature_names=self.feature_names, notes=self.notes + table.notes)
-        table = _with_truth(table, self._class_file(len(table)))
+        table = _with_truth(_without_codes(table, self.spec.missing), self._class_file(len(table)))
         gaps = table.gaps()
         if self.spec.impute == "median" and gaps.unusable_rows:
-            table = _filled(table, self._medians(lambda stride: [_every(stride, table)], len(table)))
-            note = f"Filled missing values in {counted(gaps.unusable_rows, 'row')} with the column's median"
+            imputer = self._fit_imputer(lambda stride: [_every(stride, table)], len(table))
+            table = replace(table, points=imputer.fill(table.points))
+            note = f"Filled missing values in {counted(gaps.unusable_rows, 'row')} {imputer.method}"
             notes = [f"{note}: {self._blame(gaps)}.", *self.review(table.gaps())]
         else:
             notes = self.review(gaps)
@@ -119,32 +159,35 @@ class Source:
         with reading(self.name):
             by_file = each(lambda file: self._reader.spans(file, piece_bytes), self._files)
         spans = [span for file_spans in by_file for span in file_spans]
-        counts = [span.rows for span in spans if span.rows is not None]
+        counts, skipped = [span.rows for span in spans if span.rows is not None], Counter[str]()
         if len(counts) < len(spans):
-            spans, counts = _counted(self._reader, spans, run)
+            spans, counts, skipped = _counted(self._reader, spans, run)
         n_rows = min(sum(counts), self.spec.rows or sum(counts))
         truth_file = self._class_file(n_rows)
         pieces = [
-            Piece(self._reader, span, start, min(start + count, n_rows))
+            Piece(self._reader, span, start, min(start + count, n_rows), missing=self.spec.missing)
             for span, start, count in zip(spans, accumulate(counts, initial=0), counts, strict=False)
             if count and start < n_rows
         ]
-        fill = None
         if self.spec.impute == "median":
-            fill = self._medians(lambda stride: run(partial(_sample_piece, stride), pieces), n_rows)
-        return [replace(piece, truth_file=truth_file, fill=fill) for piece in pieces]
+            self._fit_imputer(lambda stride: run(partial(_sample_piece, stride), pieces), n_rows)
+        pieces[0] = replace(pieces[0], skipped=skipped)
+        return [replace(piece, truth_file=truth_file, imputer=self.imputer) for piece in pieces]
 
     def review(self, gaps: Gaps) -> list[str]:
-        """Notes on the rows that cannot be clustered. Too many of them is an error."""
+        """Notes on the lines that are no rows, and the rows that cannot be clustered. Too many of those is an error."""
         if not gaps.unusable_rows:
-            return []
+            return [*skipped_notes(gaps.skipped)]
         if gaps.unusable_rows > MOST_UNUSABLE * gaps.rows:
             raise InputError(
                 f"{gaps.unusable_rows:,} of {gaps.rows:,} rows ({gaps.unusable_rows / gaps.rows:.1%}) have a missing "
                 f"or infinite value: {self._blame(gaps)}. Fill them with --impute median, or --exclude those columns"
             )
         rows = counted(gaps.unusable_rows, "row")
-        return [f"Label -1 for {rows} with a missing or infinite value: {self._blame(gaps)}."]
+        return [
+            *skipped_notes(gaps.skipped),
+            f"Label -1 for {rows} with a missing or infinite value: {self._blame(gaps)}.",
+        ]
 
     def _blame(self, gaps: Gaps) -> str:
         columns = self.feature_names or names.numbered(self.n_features)
@@ -156,18 +199,17 @@ class Source:
             raise InputError(f"{self.name} has no rows")
         return ClassFile(self.truth_file, n_rows, n_rows == self.spec.rows) if self.truth_file else None
 
-    def _medians(self, sample: Callable[[int], list[np.ndarray]], n_rows: int) -> np.ndarray:
+    def _fit_imputer(self, sample: Callable[[int], list[np.ndarray]], n_rows: int) -> Imputer:
         """From evenly spaced rows, so that pieces and a whole read agree."""
-        if self._fill is not None:
-            return self._fill
-        if self.is_sparse:
-            return np.zeros(self.n_features)
-        cells = np.concatenate(sample(1 + n_rows * self.n_features // MEDIAN_CELLS), dtype=float)
-        return np.ma.median(np.ma.masked_invalid(cells), axis=0).filled(0)
+        self.imputer = self._fill if isinstance(self._fill, Imputer) else Imputer()
+        if isinstance(self._fill, bool) and not self.is_sparse:
+            cells = np.concatenate(sample(1 + n_rows * self.n_features // MEDIAN_CELLS), dtype=float)
+            self.imputer = Imputer.fit(cells, self._fill and not np.isfinite(cells).all())
+        return self.imputer
 
 
-def open_source(spec: DataSpec, fill: np.ndarray | None = None) -> Source:
-    """`fill` replaces the input's own medians in imputing: a model gives those of the rows that it was fitted to."""
+def open_source(spec: DataSpec, fill: Imputer | bool = False) -> Source:
+    """In imputing, `fill` is a model's imputer, or else whether to take values from similar rows."""
     reader: Reader
     if spec.path:
         files = [file for file in storage.find(spec.path) if file.size]
@@ -190,7 +232,7 @@ def open_source(spec: DataSpec, fill: np.ndarray | None = None) -> Source:
     return Source(spec, reader, files, fill)
 
 
-def _counted(reader: Reader, spans: list[Span], run: Map) -> tuple[list[Span], list[int]]:
+def _counted(reader: Reader, spans: list[Span], run: Map) -> tuple[list[Span], list[int], Counter[str]]:
     """A span that cannot be read may end at a line break inside quotes, so it is tried again joined to the next."""
     counts = dict(zip(spans, run(partial(_try_count, reader), spans), strict=True))
     joined = spans[:1]
@@ -201,19 +243,19 @@ def _counted(reader: Reader, spans: list[Span], run: Map) -> tuple[list[Span], l
             joined.append(span)
     if unread := [span for span in joined if counts.get(span) is None]:
         counts.update(zip(unread, run(partial(_count, reader), unread), strict=True))
-    return joined, [counts[span] for span in joined]
+    return joined, [counts[span][0] for span in joined], sum((counts[span][1] for span in joined), Counter[str]())
 
 
-def _try_count(reader: Reader, span: Span) -> int | None:
-    try:
+def _try_count(reader: Reader, span: Span) -> tuple[int, Counter[str]] | None:
+    with suppress(InputError):
         return _count(reader, span)
-    except InputError:
-        return None
+    return None
 
 
-def _count(reader: Reader, span: Span) -> int:
+def _count(reader: Reader, span: Span) -> tuple[int, Counter[str]]:
     with reading(span.uri):
-        return reader.count(span)
+        table = reader.read(span)
+    return len(table), table.skipped
 
 
 def _every(stride: int, table: Table) -> np.ndarray:
@@ -224,14 +266,17 @@ def _sample_piece(stride: int, piece: Piece) -> np.ndarray:
     return _every(stride, piece.read())
 
 
-def _filled(table: Table, fill: np.ndarray | None) -> Table:
-    if fill is None or table.usable.all():
+def _without_codes(table: Table, missing: tuple[str, ...]) -> Table:
+    """NaN for each of the codes that is a number. Those that are words were known to the parser."""
+    if not missing:
         return table
-    points = table.points.copy()
-    if table.is_sparse:
-        points.data[~np.isfinite(points.data)] = 0
-    else:
-        np.copyto(points, fill, where=~np.isfinite(points))
+    from osdsc.io.formats.values import to_number
+
+    points = table.points.astype(np.result_type(table.points.dtype, np.float32))
+    cells = points.data if table.is_sparse else points
+    codes = np.array([to_number(code, ".") for code in missing], float)
+    with np.errstate(over="ignore"):  # A float32 column may have been widened.
+        cells[np.isin(cells, [*codes, *codes.astype(np.float32)])] = np.nan
     return replace(table, points=points)
 
 

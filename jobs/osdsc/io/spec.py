@@ -15,12 +15,15 @@ from pydantic import (
 
 from osdsc.settings import Section
 
-Format = Literal["csv", "parquet", "npy", "npz", "libsvm", "arff", "jsonl", "mtx", "edges"]
+Format = Literal[
+    "csv", "parquet", "npy", "npz", "libsvm", "arff", "jsonl", "mtx", "edges",
+    "arrow", "xlsx", "hdf5", "safetensors", "fvecs", "bvecs",
+]  # fmt: skip
 Dataset = Literal["iris", "digits", "mnist", "fashion-mnist", "cifar10"]
 
 
 def _name(given: Any) -> Any:
-    return str(given) if type(given) is int else given
+    return str(given) if type(given) in (int, float) else given
 
 
 def _names(given: Any) -> Any:
@@ -76,9 +79,13 @@ class DataSpec(Section):
     truth: Name | None = Field(default=None, description="A column or file of true classes, to score against.")
     columns: Names = Field(default=(), description="The feature columns; unset, every numeric one.")
     exclude: Names = Field(default=(), description="Columns that are not features.")
+    categories: Names = Field(default=(), description="Feature columns whose numbers or words are categories.")
     keep_columns: bool = Field(default=False, description="Write the input's columns beside the labels.")
     rows: PositiveInt | None = Field(default=None, description="Use only this many rows, from the top.")
     graph: bool = Field(default=False, description="Read the input as an affinity matrix or an edge list.")
+    bipartite: bool = Field(default=False, description="The graph's two columns, or sides, name different things.")
+    affinities: bool = Field(default=False, description="The graph holds affinities, though they look like distances.")
+    missing: Names = Field(default=(), description="Codes for a missing value, such as -999.")
     impute: Literal["none", "median"] = Field(
         default="none", description="median fills missing values; none gives their rows the label -1."
     )
@@ -92,6 +99,8 @@ class DataSpec(Section):
     decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark.")
     header: bool | None = Field(default=None, description="Whether the table starts with column names.")
     skip_rows: NonNegativeInt | None = Field(default=None, description="Lines above the table, such as a title.")
+    quotes: bool | None = Field(default=None, description="Whether quote marks enclose fields, or are plain text.")
+    sheet: Name | None = Field(default=None, description="The sheet of a workbook, by name or position.")
     encoding: str = Field(default="utf-8", description="The encoding of a text file, such as cp1252 or utf-16.")
 
     @field_validator("encoding")
@@ -109,7 +118,13 @@ class DataSpec(Section):
             raise ValueError("give exactly one of path, dataset and generate")
         if self.graph and self.path is None:
             raise ValueError("graph needs a path")
+        if (self.bipartite or self.affinities) and not self.graph:
+            raise ValueError(f"{'bipartite' if self.bipartite else 'affinities'} describes a graph: give graph too")
         return self
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [name for name in (self.id, self.truth, *self.columns, *self.exclude, *self.categories) if name]
 
     def relative_to(self, folder: Path) -> Self:
         """The same data with absolute paths, given that relative ones start at `folder`."""

@@ -6,10 +6,13 @@ import glob
 import io
 import os
 import re
+import signal
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 _WILDCARD = re.compile(r"[*?[]")
 _session: Any = None
+_drafts: ContextVar[list[tuple[str, Path]]] = ContextVar("drafts")
 
 
 class StorageError(OsdscError):
@@ -154,12 +158,35 @@ def find(pattern: str) -> list[File]:
     with explained("read", pattern):
         if file := stat(pattern):
             return [file]
-        files = _visible(pattern) or (_matching(pattern) if _WILDCARD.search(pattern) else [])
+        files = _present(_visible(pattern) or (_matching(pattern) if _WILDCARD.search(pattern) else []))
     if not files:
         if not is_remote(pattern) and Path(pattern).exists():
             raise InputError(f"{pattern} " + ("holds no data files" if Path(pattern).is_dir() else "is not a file"))
         raise InputError(f"{pattern}: no such file or folder")
     return sorted(set(files), key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.uri) + file.uri)
+
+
+def _present(files: list[File]) -> list[File]:
+    """Without the files that a table's log has removed."""
+    tables = {
+        file: re.sub(r"(^|/)([^/=]+=[^/]*/)*[^/]*$", r"\1", file.uri) for file in files if file.uri.endswith(".parquet")
+    }
+    for table in set(tables.values()):
+        if exists(f"{table}.hoodie/hoodie.properties") or (
+            table.endswith("data/")
+            and any(file.uri.endswith(".metadata.json") for file in walk(f"{table[:-5]}metadata"))
+        ):
+            raise InputError(
+                f"{table} is a Hudi or Iceberg table, which keeps old files: save its rows as plain Parquet"
+            )
+        if log := [file.uri for file in walk(f"{table}_delta_log")]:
+            from osdsc.io.delta import live_files
+
+            live = {table + path for path in live_files(table, log, read_bytes)}
+            if lost := sorted(uri for uri in live - {file.uri for file in files} if not exists(uri)):
+                raise InputError(f"{lost[0]} is part of a Delta table, and is missing")
+            files = [file for file in files if tables.get(file) != table or file.uri in live]
+    return files
 
 
 def _visible(folder: str) -> list[File]:
@@ -199,35 +226,66 @@ def read_bytes(uri: str) -> bytes:
 
 
 @contextmanager
+def together() -> Iterator[None]:
+    """The files written inside all appear at the end, or none does. Ctrl-C then waits until the last is in place."""
+    drafts: list[tuple[str, Path]] = []
+    token = _drafts.set(drafts)
+    try:
+        yield
+        with _signals_held() if len(drafts) > 1 else nullcontext():
+            for uri, draft in sorted(drafts, key=lambda pair: not is_remote(pair[0])):  # An upload may well fail.
+                with explained("write", uri):
+                    _publish(draft, uri)
+    finally:
+        _drafts.reset(token)
+        for _, draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
+def _publish(draft: Path, uri: str) -> None:
+    if is_remote(uri):
+        from pyarrow.fs import copy_files
+
+        system, path = filesystem(uri)
+        copy_files(str(draft), path, destination_filesystem=system, chunk_size=1 << 24)
+    else:
+        draft.replace(Path(uri).resolve())
+
+
+@contextmanager
 def replacing(uri: str) -> Iterator[IO[bytes]]:
     """A stream whose bytes replace the file once all are written. A failure or Ctrl-C leaves what was there."""
-    with explained("write", uri):
-        if is_remote(uri):
+    with together() if _drafts.get(None) is None else nullcontext(), explained("write", uri):
+        if is_remote(uri):  # Arrow completes an upload when its stream closes, error or not.
             import tempfile
 
-            from pyarrow.fs import copy_files
-
-            # Arrow completes an upload when its stream closes, error or not, so the bytes are gathered first.
-            with tempfile.NamedTemporaryFile() as spool:
-                yield spool.file
-                spool.flush()
-                system, path = filesystem(uri)
-                copy_files(spool.name, path, destination_filesystem=system, chunk_size=1 << 24)
-            return
-        target = Path(uri).resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
+            target = Path(tempfile.gettempdir(), "osdsc-upload")
+        else:
+            target = Path(uri).resolve()
+            target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
-        try:
-            # Given a write-only file, np.save goes round the stream through C's stdio, and misses a full disk.
-            with draft.open("x+b") as stream:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        _drafts.get().append((uri, draft))
+        # Given a write-only file, np.save goes round the stream through C's stdio, and misses a full disk.
+        with open(draft, "x+b", opener=partial(os.open, mode=0o600 if is_remote(uri) else 0o666)) as stream:
+            if target.exists() and not is_remote(uri):
+                draft.chmod(target.stat().st_mode)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
 
 
 def write_bytes(uri: str, content: bytes) -> None:

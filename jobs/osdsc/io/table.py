@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 BLOCK_CELLS = 1 << 19
 UNKNOWN = ""
 """How readers give a missing class."""
+BLANK, COMMENT, HEADER = "blank", "of comment", "of column names"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class Table:
     id_name: str = "id"
     feature_names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
+    skipped: Counter[str] = field(default_factory=Counter)
+    """The lines of a text file that are no rows, by reason."""
 
     def __len__(self) -> int:
         return int(self.points.shape[0])
@@ -77,7 +81,7 @@ class Table:
             by_column = np.bincount(broken.indices[~np.isfinite(broken.data)], minlength=broken.shape[1])
         else:
             by_column = (~np.isfinite(broken)).sum(axis=0)
-        return Gaps(len(self), broken.shape[0], by_column)
+        return Gaps(len(self), broken.shape[0], by_column, self.skipped)
 
     def row_names(self, rows: np.ndarray) -> list[str]:
         """What a user calls these rows of the table: their ids, or else their row numbers."""
@@ -104,9 +108,16 @@ class Gaps:
     rows: int
     unusable_rows: int
     by_column: np.ndarray
+    skipped: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: Gaps) -> Gaps:
-        return Gaps(self.rows + other.rows, self.unusable_rows + other.unusable_rows, self.by_column + other.by_column)
+        return Gaps(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def skipped_notes(skipped: Counter[str]) -> tuple[str, ...]:
+    """A header alone goes without saying."""
+    counts = ", ".join(f"{count:,} {reason}" for reason, count in sorted(skipped.items()))
+    return (f"Lines that are no rows: {counts}.",) if skipped.keys() - {HEADER} else ()
 
 
 def concatenate(tables: list[Table]) -> Table:
@@ -115,6 +126,7 @@ def concatenate(tables: list[Table]) -> Table:
     if len(tables) == 1:
         return first
     beside: dict[str, Any] = {"notes": tuple(dict.fromkeys(note for table in tables for note in table.notes))}
+    beside["skipped"] = sum((table.skipped for table in tables), Counter[str]())
     if first.truth is not None:
         beside["truth"] = np.concatenate([table.truth for table in tables if table.truth is not None])
     if first.ids is not None or first.kept is not None:

@@ -6,6 +6,7 @@ from osdsc.errors import InputError
 
 GRAPH_BYTES_PER_ROW = 400
 """Neighbours, graph, hierarchy and eigenvectors under default settings."""
+LABEL_BYTES_PER_ROW = 32
 _ALWAYS_FITS = 1 << 27
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
@@ -25,10 +26,11 @@ def require_bytes(needed: float, what: str, remedy: str) -> None:
         )
 
 
-def require_memory(n_rows: int, n_features: int, row_bytes: float) -> None:
-    # The search works on a float32 copy, which projection keeps narrow.
+def require_memory(n_rows: int, n_features: int, row_bytes: float, for_graph: bool = True) -> None:
+    # The search works on a float32 copy, which projection keeps narrow. Without it, there are only labels to hold.
+    beside = min(4 * n_features, 512) + GRAPH_BYTES_PER_ROW if for_graph else LABEL_BYTES_PER_ROW
     require_bytes(
-        n_rows * (row_bytes + min(4 * n_features, 512) + GRAPH_BYTES_PER_ROW),
+        n_rows * (row_bytes + beside),
         f"about {n_rows:,} rows of {n_features:,} features",
         "run on Spark with --master, or take a subset with --rows",
     )

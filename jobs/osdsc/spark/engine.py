@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from osdsc import scores
 from osdsc.features.feature_map import sample_rows, scoring_space
-from osdsc.io import Source, Table, label_files, open_source, read_labels, write_labels
+from osdsc.io import Source, Table, label_files, read_labels, storage, write_labels
 from osdsc.io.source import Piece
 from osdsc.model import Model, keep_rates, save_embedding
 from osdsc.result import Fit
@@ -27,7 +27,7 @@ from osdsc.spark.exchange import gather, task_errors
 from osdsc.spark.pipeline import cluster_rows, count_labels
 from osdsc.spark.rows import Rows
 from osdsc.spark.support import check_trial, is_distributed
-from osdsc.trials.in_process import InProcess, open_for_model
+from osdsc.trials.in_process import InProcess, input_doubts, open_for_model, open_for_trial
 from osdsc.trials.overview import Overview, sample_overview, sample_quotas
 from osdsc.trials.result import Findings
 from osdsc.trials.runner import Labeled
@@ -65,7 +65,7 @@ class Spark:
         with task_errors():
             with watch.stage("read"):
                 model = Model.load(trial.model) if trial.model else None
-                source = open_for_model(trial.data, model) if model else open_source(trial.data)
+                source = open_for_model(trial.data, model) if model else open_for_trial(trial)
                 trial.check_outputs(source)
                 check_trial(trial, source)
             if not is_distributed(trial, source):
@@ -90,7 +90,7 @@ class Spark:
         # One piece keeps its truth file, so that a file that does not match is refused before the costly stages.
         light = [pieces[0], *(replace(piece, truth_file=None) for piece in pieces[1:])]
         bounds = np.array([0, *(piece.stop for piece in pieces)])
-        return Rows(self._each(light).map(Piece.read), bounds, source.n_features)
+        return Rows(self._each(light).map(Piece.read), bounds, source.n_features, source.columns)
 
     def _beside_tables(self, pieces: list[Piece], labels: RDD[NDArray[np.int32]]) -> RDD[tuple[Table, np.ndarray]]:
         shared = self._context.broadcast(pieces)
@@ -119,7 +119,7 @@ class Spark:
     def _read_labels(self, trial: Trial, source: Source, pieces: list[Piece]) -> LabeledPieces:
         rows = self._rows(source, pieces)
         sample = rows.take(sample_rows(rows.n_rows, trial.clustering))
-        notes, space = source.review(sample.gaps), scoring_space(sample.points, trial.clustering)
+        notes, space = source.review(sample.gaps), scoring_space(sample.points, trial.clustering, source.columns)
         labeled = self._each(pieces).map(partial(_read_labeled, str(trial.labels), rows.n_rows))
         fit = Fit(np.empty(0, np.int32), feature_map=space, notes=notes + space.notes)
         scored = LabeledPieces(trial, source, rows.n_rows, labeled, np.empty(0, np.int64), fit)
@@ -173,6 +173,7 @@ class LabeledPieces:
     sizes: NDArray[np.int64]  # Empty for another tool's labels, which may be huge numbers.
     fit: Fit
     digest: Digest = field(init=False)  # From the last pass, which `save` makes.
+    saving_notes: list[str] = field(default_factory=list)
 
     @property
     def findings(self) -> Findings:
@@ -181,7 +182,8 @@ class LabeledPieces:
             n_features=self.source.n_features,
             sizes=self.sizes.tolist(),
             unclustered=self.digest.unclustered,
-            notes=[*self.source.notes, *self.digest.notes],
+            notes=[*self.source.notes, *self.digest.notes, *self.saving_notes],
+            doubts=input_doubts(self.trial, self.source, self.digest.sample.points),
         )
         return findings.with_fit(self.fit)
 
@@ -228,24 +230,26 @@ class LabeledPieces:
             elif _is_array(output):
                 write_labels(output, np.concatenate(list(parts())), Table(np.empty((0, 0))))
             else:
-                label_files.write_frames(output, parts())
+                self.saving_notes = label_files.write_frames(output, parts())
             if output and in_parts:
                 label_files.finish_parts(output)
         return merge_digests(digests)
 
+    @storage.together()
     def save(self) -> None:
         self.digest = self._write_and_sample()
         output, fit, sample = self.trial.output, self.fit, self.digest.sample
         if output.model:
             sample, seed, names = sample.at(self._model_rates), self.trial.clustering.seed, self.source.feature_names
-            Model.build(sample.points, sample.labels, fit.feature_map, seed=seed, feature_names=names).save(
-                output.model
-            )
+            model = Model.build(sample.points, sample.labels, fit.feature_map, seed=seed, feature_names=names)
+            model.as_read_from(self.source).save(output.model)
         if output.embedding and (embedding := fit.embedding()) is not None:
             save_embedding(output.embedding, embedding, fit.eigenvalues)
 
     def score(self) -> scores.Scores:
-        return self.digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget, self.fit.feature_map)
+        sample, space = self.digest.sample, self.fit.feature_map
+        digest = self.digest._replace(sample=sample._replace(points=space.reshaping.apply(sample.points)))
+        return digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget, space)
 
     def overview(self) -> Overview:
         sample = self.digest.sample.at(self._overview_rates)
@@ -257,5 +261,6 @@ class LabeledPieces:
             truth=sample.truth,
             table=self.digest.contingency,
             feature_names=self.source.feature_names,
+            categories=self.source.columns.categories,
             feature_map=self.fit.feature_map,
         )

@@ -117,7 +117,7 @@ def _fit_features(
         numbers, points, gaps = rows.take(np.union1d(fitting, planning) if at_once else fitting)
         notes = review(gaps)
     with watch.stage("features"):
-        feature_map = fit_feature_map(points[np.isin(numbers, fitting)], settings)
+        feature_map = fit_feature_map(points[np.isin(numbers, fitting)], settings, rows.columns)
         usable = feature_map.usable(points)
         if not usable.any():
             raise InputError("nearly every row is all zeros, and such a row has no direction under metric: cosine")

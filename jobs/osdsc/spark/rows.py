@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.feature_map import FeatureMap
 from osdsc.io.table import Gaps, Table
 from osdsc.spark.exchange import gather
@@ -32,6 +33,7 @@ class Rows(NamedTuple):
     tables: RDD[Table]
     bounds: NDArray[np.int64]
     n_features: int
+    columns: Columns = NO_COLUMNS
 
     @property
     def n_rows(self) -> int:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import base64
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from osdsc.features import Matrix
+from osdsc.features.columns import category_code
 from osdsc.scores import Contingency, contingency, silhouette_values
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ def overview_of(
     ids: Any = None,
     truth: np.ndarray | None = None,
     feature_names: Sequence[str] | None = None,
+    categories: Mapping[int, Sequence[str]] | None = None,
     feature_map: FeatureMap | None = None,
     is_embedding: bool = False,
 ) -> Overview:
@@ -106,6 +108,7 @@ def overview_of(
         truth=None if truth is None else truth[rows],
         table=None if truth is None else contingency(labels, truth),
         feature_names=feature_names,
+        categories=categories,
         feature_map=feature_map,
         is_embedding=is_embedding,
     )
@@ -120,6 +123,7 @@ def sample_overview(
     truth: np.ndarray | None = None,
     table: Contingency | None = None,
     feature_names: Sequence[str] | None = None,
+    categories: Mapping[int, Sequence[str]] | None = None,
     feature_map: FeatureMap | None = None,
     is_embedding: bool = False,
 ) -> Overview:
@@ -135,7 +139,10 @@ def sample_overview(
         return whole
     space = _centered(_clustered_space(points, feature_map, is_embedding))
     described = np.unique(labels[labels < DESCRIBED_CLUSTERS]).tolist()
-    silhouettes = None if is_embedding or np.ptp(labels) == 0 else silhouette_values(points, labels, feature_map)
+    measured = points if feature_map is None else feature_map.reshaping.apply(points)
+    silhouettes = None if is_embedding or np.ptp(labels) == 0 else silhouette_values(measured, labels, feature_map)
+    if categories:
+        points, feature_names = _with_indicators(points, feature_names, categories)
     names = [str(name) for name in ids]
     traits = {} if is_embedding else _traits(points, labels, np.asarray(sizes), described, feature_names)
     profiles = [
@@ -155,6 +162,18 @@ def sample_overview(
         "sketch": base64.b64encode(_sketch(space).astype("<f4").tobytes()).decode(),
     }
     return whole.model_copy(update=sampled)
+
+
+def _with_indicators(
+    points: np.ndarray, names: Sequence[str] | None, categories: Mapping[int, Sequence[str]]
+) -> tuple[np.ndarray, list[str]]:
+    """A category's code means nothing to a reader, so each value becomes a column of 0 and 1."""
+    columns: dict[str, np.ndarray] = {}
+    for place, cells in enumerate(points.T):
+        name = _feature_name(names, place)
+        indicators = {f"{name} = {value}": cells == category_code(value) for value in categories.get(place, ())}
+        columns |= indicators if place in categories else {name: cells}
+    return np.array(list(columns.values()), np.float64).reshape(-1, len(points)).T, list(columns)
 
 
 def _class_name(value: object) -> str | None:

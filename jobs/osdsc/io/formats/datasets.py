@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+import zlib
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -26,7 +27,7 @@ def cache_file(dataset: str) -> Path:
 
 
 def open_dataset(spec: DataSpec) -> InMemoryReader:
-    names.refuse_options(spec, "a named data set", ("id", "keep_columns"))
+    names.refuse_options(spec, "a named data set", ("id", "keep_columns", "categories"))
     points, classes, titles = _load(str(spec.dataset))
     titles = titles or names.numbered(points.shape[1])
     barred = {names.require(name, titles, "--exclude") for name in spec.exclude}
@@ -65,11 +66,18 @@ def _cached(dataset: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _download(dataset: str, path: Path) -> Any:
+    from http.client import HTTPException, IncompleteRead
+    from tempfile import TemporaryDirectory
+
     from sklearn.datasets import fetch_openml
 
     try:
-        return fetch_openml(data_id=OPENML_IDS[dataset], as_frame=False, parser="liac-arff", cache=False)
-    except (OSError, ValueError) as error:
+        # With no cache of its own, scikit-learn downloads the file once to check it, and again to read it.
+        with TemporaryDirectory() as folder:
+            return fetch_openml(data_id=OPENML_IDS[dataset], as_frame=False, parser="liac-arff", data_home=folder)
+    except (OSError, ValueError, EOFError, HTTPException, zlib.error) as error:
+        is_cut = isinstance(error, EOFError | IncompleteRead | ConnectionResetError) or "md5" in str(error)
+        cause = "the connection was cut" if is_cut else error
         raise storage.StorageError(
-            f"cannot download {dataset} from OpenML ({error}); try again, or copy {path} from another machine"
+            f"cannot download {dataset} from OpenML ({cause}); try again, or copy {path} from another machine"
         ) from error

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from osdsc.errors import InputError
-from osdsc.io import storage
-from osdsc.io.formats.arrays import ArrayReader, members
+from osdsc.io import names, storage
+from osdsc.io.formats.arrays import ARRAY_FORMATS, ArrayReader
 from osdsc.io.formats.reader import Reader
+from osdsc.io.formats.stored import ZippedArray
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.runtime.wording import listed
@@ -21,9 +22,16 @@ _SUFFIXES = {
     "jsonl": ".jsonl .ndjson .json",
     "mtx": ".mtx",
     "edges": ".edges .edgelist",
+    "arrow": ".arrow .feather .ipc .arrows",
+    "xlsx": ".xlsx .xlsm .xls .ods",
+    "hdf5": ".h5 .hdf5 .h5ad",
+    "safetensors": ".safetensors",
+    "fvecs": ".fvecs",
+    "bvecs": ".bvecs",
 }
 FORMATS = {suffix: form for form, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_UNSUPPORTED = (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".h5", ".hdf5", ".mat", ".pt", ".feather", ".orc")
+_UNSUPPORTED = (".zip", ".pkl", ".pickle", ".mat", ".pt", ".orc")
+_MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy", b"ARRO": "arrow", b"\x89HDF": "hdf5"}
 _LIBSVM_LINE = re.compile(r"[-+.\deE]+(\s+qid:\d+)?(\s+[1-9]\d*:[-+.\deE]+|\s+0:[-+.\deE]+)+\s*(#.*)?")
 
 
@@ -45,51 +53,66 @@ def data_files(files: list[File], spec: DataSpec) -> list[File]:
 def find_format(uri: str, spec: DataSpec) -> str:
     """By the setting, else the name, else the first bytes."""
     form = spec.format or FORMATS.get(_suffix(uri))
-    if form == "npz" and {"data", "format", "shape"} <= set(members(uri)):
+    if form == "npz" and {"data", "format", "shape"} <= set(ZippedArray(uri).members()):
         return "sparse"
     if form:
         return form
     if _suffix(uri) in _UNSUPPORTED:
         raise InputError(f"cannot read {uri}: save it as CSV, Parquet or .npy")
     with storage.open_file(uri) as stream:
-        if form := {b"PAR1": "parquet", b"\x93NUM": "npy"}.get(stream.read(4)):
+        if form := _MAGIC.get(stream.read(4)):
             return form
     from osdsc.io.formats.lines import read_head
 
-    lines = [line.strip() for line in read_head(uri, spec.encoding).text]
+    lines = [line.decode("utf-8-sig").strip() for line in read_head(uri, spec).lines]
     if lines and lines[0].startswith("%%MatrixMarket"):
         return "mtx"
     first = next((line for line in lines if line and line[0] not in "#%"), "")
     if first.lower().startswith("@relation"):
         return "arff"
-    return "jsonl" if first.startswith("{") else "libsvm" if _LIBSVM_LINE.fullmatch(first) else "csv"
+    return "jsonl" if re.match(r'\{\s*["}]', first) else "libsvm" if _LIBSVM_LINE.fullmatch(first) else "csv"
+
+
+def for_format(spec: DataSpec, form: str) -> DataSpec:
+    """A sheet is read as CSV, of a dialect that is known."""
+    if form != "xlsx":
+        names.refuse_options(spec, "this format", ("sheet",))
+        return spec
+    return spec.model_copy(update={"format": form, "delimiter": ",", "decimal": spec.decimal or ".", "quotes": True})
 
 
 def open_reader(files: list[File], spec: DataSpec) -> Reader:
     first = files[0]
     form = find_format(first.uri, spec)
+    spec = for_format(spec, form)
     if spec.graph:
         from osdsc.io.formats.graphs import open_graph
 
         return open_graph(files, form, spec)
     if form == "edges":
         raise InputError(f"{first.uri} is an edge list: give --graph")
-    if form in ("npy", "npz"):
-        return ArrayReader(first, spec, is_archive=form == "npz")
-    if form == "csv":
+    if form in ARRAY_FORMATS:
+        return ArrayReader(first, spec, form)
+    if form in ("csv", "xlsx"):
         from osdsc.io.formats.delimited import DelimitedReader
 
         return DelimitedReader(first.uri, spec)
-    if form == "parquet":
+    if form in ("parquet", "arrow"):
         from osdsc.io.formats.parquet import ParquetReader
 
-        return ParquetReader(files, spec)
+        return ParquetReader(files, spec, form)
     if form == "jsonl":
         from osdsc.io.formats.jsonl import JsonLinesReader
 
         return JsonLinesReader(first.uri, spec)
-    from osdsc.io.formats import in_memory
-
     if form == "libsvm":
-        return in_memory.open_libsvm(files, spec)
-    return in_memory.open_arff(files, spec) if form == "arff" else in_memory.open_matrices(files, form, spec)
+        from osdsc.io.formats.libsvm import open_libsvm
+
+        return open_libsvm(files, spec)
+    if form == "arff":
+        from osdsc.io.formats.arff import open_arff
+
+        return open_arff(files, spec)
+    from osdsc.io.formats.in_memory import open_matrices
+
+    return open_matrices(files, form, spec)

@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -15,8 +16,9 @@ import numpy as np
 
 from osdsc.errors import InputError
 from osdsc.io import storage
-from osdsc.io.formats.reader import WHOLE, Reader, Span, reading
+from osdsc.io.formats.reader import ENCODING_ADVICE, WHOLE, Reader, Span, reading
 from osdsc.io.formats.values import CellError
+from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import Table, concatenate
 from osdsc.runtime.threads import Result, each
@@ -34,13 +36,17 @@ MOST_BYTES_RECOUNTED = 1 << 30
 
 
 @contextmanager
-def open_text(uri: str, encoding: str) -> Iterator[tuple[Any, Any]]:
+def open_text(uri: str, spec: DataSpec) -> Iterator[tuple[Any, Any]]:
     """The text as a stream of UTF-8, and the stored bytes under it: the same stream, if the file is plain."""
     with storage.open_file(uri) as stored:
         decompress = COMPRESSIONS.get(Path(uri).suffix.lower())
         text = decompress(stored) if decompress else stored
-        if codecs.lookup(encoding).name != "utf-8":
-            text = codecs.EncodedFile(text, "utf-8", encoding)
+        if spec.format == "xlsx":
+            from osdsc.io.formats.workbooks import sheet_as_csv
+
+            text = io.BytesIO(sheet_as_csv(stored.read(), spec.sheet))
+        elif codecs.lookup(spec.encoding).name != "utf-8":
+            text = codecs.EncodedFile(text, "utf-8", spec.encoding)
         yield text, stored
 
 
@@ -52,41 +58,33 @@ class Head(NamedTuple):
     is_plain: bool
     lines_per_byte: float
 
-    @property
-    def text(self) -> list[str]:
-        # Only cells that are passed on must be valid text, and `Selection` checks those.
-        return [line.decode("utf-8-sig", "replace") for line in self.lines]
 
-
-def read_head(uri: str, encoding: str, skip: int = 0) -> Head:
-    with open_text(uri, encoding) as (text, stored):
+def read_head(uri: str, spec: DataSpec) -> Head:
+    with open_text(uri, spec) as (text, stored):
         head = b""
         while more := text.read(max(HEAD_BYTES, len(head))):
             head += more
-            if len(more) >= HEAD_BYTES // 2 and len(head.splitlines()) > HEAD_LINES + skip:
+            if len(more) >= HEAD_BYTES // 2 and len(head.splitlines()) > HEAD_LINES + (spec.skip_rows or 0):
                 break
             if len(head) > LONGEST_LINE:
                 raise InputError(f"{uri}: its first {HEAD_LINES} lines take more than {LONGEST_LINE >> 20} MB")
-        if head[:200].count(0) > len(head[:200]) / 5 or head.startswith(b"PK\3\4"):
-            raise InputError(
-                f"{uri} is not UTF-8 text: give its --format, or its --encoding (utf-16 for Excel's Unicode text)"
-            )
         lines = head.splitlines(keepends=True)
-        is_whole, is_plain = not more, text is stored
-        return Head(lines if is_whole else lines[:-1], is_whole, is_plain, len(lines) / max(1, stored.tell()))
+        head_of = Head(lines[:-1] if more else lines, not more, text is stored, len(lines) / max(1, stored.tell()))
+    return next(parse_chunks(lambda _: head_of, iter([Chunk(uri, spec, 0, b"".join(head_of.lines), False)])))
 
 
 class Chunk(NamedTuple):
     uri: str
+    spec: DataSpec
     offset: int
     content: bytes
     is_last: bool
 
 
-def read_chunks(span: Span, encoding: str, skip_bytes: int = 0, n_columns: int = 0) -> Iterator[Chunk]:
+def read_chunks(span: Span, spec: DataSpec, skip_bytes: int = 0, n_columns: int = 0) -> Iterator[Chunk]:
     """The lines that start within the span's bytes. In a table of `n_columns`, a quoted line break ends no chunk."""
     size = max(CHUNK_BYTES, min(CHUNK_BYTES // 256 * n_columns, 8 * CHUNK_BYTES))  # Each column has a fixed cost.
-    with open_text(span.uri, encoding) as (text, _):
+    with open_text(span.uri, spec) as (text, _):
         if span.start > skip_bytes:
             text.seek(span.start - 1)
             offset, content = span.start - 1 + len(text.readline()), b""
@@ -99,15 +97,20 @@ def read_chunks(span: Span, encoding: str, skip_bytes: int = 0, n_columns: int =
                 more += _rest_of_quote(more, text, min(LONGEST_QUOTE, span.stop - offset - len(content) - len(more)))
             # A short tail joins the chunk before it, so that a footer is seen with the rows above it.
             if len(more) >= size and content.endswith((b"\n", b"\r")):
-                yield Chunk(span.uri, offset, content, is_last=False)
+                yield Chunk(span.uri, spec, offset, content, is_last=False)
                 offset, content = offset + len(content), b""
             content += more
-        yield Chunk(span.uri, offset, content, is_last=span.stop == WHOLE)
+        yield Chunk(span.uri, spec, offset, content, is_last=span.stop == WHOLE)
 
 
 def count_byte(content: bytes, character: str) -> int:
     """Several times faster than `bytes.count`, and other threads can run meanwhile."""
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+
+
+def count_lines(content: bytes) -> int:
+    ends = count_byte(content, "\n") or count_byte(content, "\r")
+    return ends + (content[-1:] not in (b"", b"\n", b"\r"))
 
 
 def _rest_of_quote(content: bytes, text: Any, most_bytes: int) -> bytes:
@@ -118,38 +121,35 @@ def _rest_of_quote(content: bytes, text: Any, most_bytes: int) -> bytes:
     return bytes(rest)
 
 
-@contextmanager
-def naming_lines(chunk: Chunk, encoding: str, lines: list[int] | None = None) -> Iterator[None]:
-    """Give a `CellError` its line in the file. `lines` has each row's line in the chunk, if those differ."""
-    try:
-        yield
-    except CellError as error:
-        line, remaining = 1 + (lines[error.row] if lines else error.row), chunk.offset
-        if remaining > MOST_BYTES_RECOUNTED:
-            raise InputError(f"{chunk.uri}, line {line} after byte {remaining:,}: {error}") from None
-        with open_text(chunk.uri, encoding) as (text, _):
-            while remaining > 0 and (block := text.read(min(remaining, 1 << 24))[:remaining]):
-                line += block.count(b"\n") or block.count(b"\r")
-                remaining -= len(block)
-        raise InputError(f"{chunk.uri}, line {line}: {error}") from None
+def _at_line(chunk: Chunk, line: int, problem: str) -> InputError:
+    """An error that names a line of the file, given a line of the chunk."""
+    line, remaining = line + 1, chunk.offset
+    if remaining > MOST_BYTES_RECOUNTED:
+        return InputError(f"{chunk.uri}, line {line} after byte {remaining:,}: {problem}")
+    with open_text(chunk.uri, chunk.spec) as (text, _):
+        while remaining > 0 and (block := text.read(min(remaining, 1 << 24))[:remaining]):
+            line += block.count(b"\n") or block.count(b"\r")
+            remaining -= len(block)
+    return InputError(f"{chunk.uri}, line {line}: {problem}")
 
 
 class TextReader(Reader):
     """A format with a row on each line."""
 
-    encoding: str
+    spec: DataSpec
     can_split = True
 
     @abstractmethod
     def tables(self, span: Span) -> Iterator[Table]: ...
 
     def spans(self, file: File, span_bytes: int) -> list[Span]:
-        is_plain = Path(file.uri).suffix.lower() not in COMPRESSIONS and codecs.lookup(self.encoding).name == "utf-8"
-        cuts = list(range(0, file.size, span_bytes)) if is_plain and self.can_split else [0]
+        # The last span is the longest, so that a footer is seen with the rows above it.
+        can_split = self.can_split and file.size >= 2 * span_bytes and read_head(file.uri, self.spec).is_plain
+        cuts = list(range(0, file.size - span_bytes + 1, span_bytes)) if can_split else [0]
         return [Span(file.uri, start, stop) for start, stop in zip(cuts, [*cuts[1:], WHOLE], strict=True)]
 
     def estimate_rows(self, file: File) -> int:
-        return round(file.size * read_head(file.uri, self.encoding).lines_per_byte)
+        return round(file.size * read_head(file.uri, self.spec).lines_per_byte)
 
     def read(self, span: Span) -> Table:
         return concatenate(list(self.tables(span)))
@@ -178,11 +178,23 @@ class TextReader(Reader):
 
 
 def parse_chunks(parse: Callable[[Chunk], Result], chunks: Iterator[Chunk]) -> Iterator[Result]:
-    """In order, on the pool's threads, with a bounded amount of text in memory."""
+    """In order, on the pool's threads, with a bounded amount of text in memory. A `CellError` gets its line."""
+
+    def checked(chunk: Chunk) -> Result:
+        try:
+            if not chunk.content.isascii():
+                chunk.content.decode()
+            return parse(chunk)
+        except UnicodeDecodeError as error:
+            line = count_lines(chunk.content[: error.start + 1]) - 1
+            raise _at_line(chunk, line, f"not UTF-8: {ENCODING_ADVICE}") from None
+        except CellError as error:
+            raise _at_line(chunk, error.row, str(error)) from None
+
     group: list[Chunk] = []
     for chunk in chunks:
         group.append(chunk)
-        if len(group) == CHUNKS_AT_ONCE:
-            yield from each(parse, group)
+        if sum(len(member.content) for member in group) >= CHUNKS_AT_ONCE * CHUNK_BYTES:
+            yield from each(checked, group)
             group = []
-    yield from each(parse, group)
+    yield from each(checked, group)

@@ -1,9 +1,10 @@
-"""Parquet: a column for each feature, a list column or Spark ML vectors. Folders named key=value are columns too."""
+"""Parquet and Arrow: a column for each feature, lists or Spark ML vectors. Folders named key=value are columns too."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise, takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,8 +16,8 @@ from osdsc.errors import InputError
 from osdsc.io import names, storage
 from osdsc.io.formats.columns import Selection
 from osdsc.io.formats.reader import Reader, Span, reading
-from osdsc.io.formats.values import CellError, Column, describe, identifies_rows
-from osdsc.io.formats.vectors import describe_nested, is_real, is_text, plain
+from osdsc.io.formats.values import VECTOR_NAME, CellError, Column, describe, describe_numbers
+from osdsc.io.formats.vectors import describe_nested, inner_vectors, is_real, is_text, plain
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import Table
@@ -24,67 +25,114 @@ from osdsc.runtime.threads import each
 
 SAMPLE_ROWS = 200
 BATCH_CELLS = 1 << 18
+LONGEST_HASH = 64
 SPAN_BYTES = 1 << 24
 MOST_SPANS_A_GROUP = 8
 """A span that starts inside a row group decodes its way there, so cutting finer would waste time."""
 
 
+class ParquetGroups:
+    """An open file's columns, and the rows at which its groups start."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._file = file = ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+        self.schema, metadata = file.schema_arrow, file.metadata
+        self.starts = [0, *accumulate(metadata.row_group(group).num_rows for group in range(file.num_row_groups))]
+
+    def batches(self, start: int, stop: int, columns: list[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        groups = [group for group, (low, high) in enumerate(pairwise(self.starts)) if low < stop and high > start]
+        row = self.starts[groups[0]] if groups else stop
+        for batch in self._file.iter_batches(batch_rows, groups, columns, use_threads=False) if groups else ():
+            if row + batch.num_rows > start:
+                yield batch.slice(max(0, start - row), stop - max(row, start)).select(columns)
+            if (row := row + batch.num_rows) >= stop:
+                return
+
+
+class ArrowGroups(ParquetGroups):
+    """Feather, or an Arrow stream. Only a compressed batch takes memory, and only while it is read."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream, self._is_stream = stream, stream.read(6) != b"ARROW1"
+        stream.seek(0)
+        self.schema = (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(stream).schema
+        self.starts = [0, *accumulate(map(len, self._groups([0])))]
+
+    def _groups(self, places: list[int], first: int = 0) -> Iterator[pa.RecordBatch]:
+        options = pa.ipc.IpcReadOptions(included_fields=places, use_threads=False)
+        self._stream.seek(0)
+        if self._is_stream:
+            return islice(pa.ipc.open_stream(self._stream, options=options), first, None)
+        file = pa.ipc.open_file(self._stream, options=options)
+        return map(file.get_batch, range(first, file.num_record_batches))
+
+    def batches(self, start: int, stop: int, columns: list[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        first = bisect_right(self.starts, start) - 1
+        groups = self._groups(sorted(map(self.schema.get_field_index, columns)), first)
+        for row, group in zip(takewhile(stop.__gt__, self.starts[first:]), groups, strict=False):
+            group.validate(full=True)  # Arrow's kernels trust the offsets.
+            for low in range(max(0, start - row), min(len(group), stop - row), batch_rows):
+                yield group.slice(low, min(batch_rows, stop - row - low)).select(columns)
+
+
 @contextmanager
-def open_parquet(uri: str) -> Iterator[ParquetFile]:
+def open_parquet(uri: str, form: str = "parquet") -> Iterator[ParquetGroups]:
     system, path = storage.filesystem(uri)
-    with reading(uri), system.open_input_file(path) as stream:
-        yield ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+    can_map = form == "arrow" and not storage.is_remote(uri)
+    with reading(uri), (pa.memory_map if can_map else system.open_input_file)(path) as stream:
+        yield (ArrowGroups if form == "arrow" else ParquetGroups)(stream)
 
 
-def _group_starts(file: ParquetFile) -> list[int]:
-    metadata = file.metadata
-    return list(accumulate((metadata.row_group(group).num_rows for group in range(file.num_row_groups)), initial=0))
-
-
-def read_batches(
-    file: ParquetFile, start: int, stop: int, columns: list[str], batch_rows: int
-) -> Iterator[pa.RecordBatch]:
-    starts = _group_starts(file)
-    groups = [group for group, (low, high) in enumerate(pairwise(starts)) if low < stop and high > start]
-    row = starts[groups[0]] if groups else stop
-    for batch in file.iter_batches(batch_rows, groups, columns, use_threads=False) if groups else ():
-        if row + batch.num_rows > start:
-            yield batch.slice(max(0, start - row), stop - max(row, start)).select(columns)
-        if (row := row + batch.num_rows) >= stop:
-            return
-
-
-def describe_typed(name: str, sample: pa.Array, is_first: bool) -> Column:
+def describe_typed(name: str, sample: pa.Array, spec: DataSpec) -> Column:
     sample = plain(sample)
-    if pa.types.is_nested(sample.type):
+    kind = sample.type
+    if pa.types.is_nested(kind):
         return describe_nested(name, sample)
-    if is_text(sample.type):
-        return describe(name, [cell or "" for cell in sample.to_pylist()], is_first)
-    if pa.types.is_integer(sample.type) or pa.types.is_floating(sample.type):
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return Column(name, "date", "dates")
+    if is_real(kind) or pa.types.is_boolean(kind) or is_text(kind):
         cells = [str(value) for value in sample.to_pylist() if value is not None]
-        return Column(name, "number", identifies_rows(name, cells, is_first) if cells else None)
-    if is_real(sample.type) or pa.types.is_boolean(sample.type):
-        return Column(name, "number")
-    return Column(name, "other", "dates" if pa.types.is_temporal(sample.type) else f"{sample.type}")
+        return describe(name, cells, spec.missing) if is_text(kind) else describe_numbers(name, cells)
+    if "binary" in str(kind):
+        sizes = {len(value) for value in sample.to_pylist() if value}
+        if len(sizes) == 1 and (sizes.pop() > LONGEST_HASH or VECTOR_NAME.fullmatch(name)):
+            return Column(name, "vector", width=0)
+    return Column(name, "other", f"{kind}")
+
+
+def _with_inner_vectors(batch: pa.RecordBatch) -> pa.RecordBatch:
+    for field in batch.schema:
+        for title, values in inner_vectors(field.name, batch[field.name]) if pa.types.is_struct(field.type) else ():
+            batch = batch.append_column(title, values)
+    return batch
 
 
 def _fits_float32(kind: Any) -> bool:
     kind = getattr(kind, "storage_type", kind)
     kind = getattr(kind, "value_type", kind)
-    return pa.types.is_primitive(kind) and kind.bit_width <= (32 if pa.types.is_floating(kind) else 16)
+    return (
+        pa.types.is_primitive(kind)
+        and not pa.types.is_temporal(kind)
+        and kind.bit_width <= (32 if pa.types.is_floating(kind) else 16)
+    )
 
 
 class ParquetReader(Reader):
-    def __init__(self, files: list[File], spec: DataSpec) -> None:
+    def __init__(self, files: list[File], spec: DataSpec, form: str) -> None:
+        self._form = form
         for first in files:  # Spark writes a file for an empty partition too.
-            with open_parquet(first.uri) as file:
-                sample = next(read_batches(file, 0, SAMPLE_ROWS, file.schema_arrow.names, SAMPLE_ROWS), None)
+            with open_parquet(first.uri, form) as file:
+                sample = self._sample(file)
             if sample is not None:
                 break
         if sample is None:
             raise InputError(f"{spec.path} has no rows")
+        outer, sample = sample.schema.names, _with_inner_vectors(sample)
         titles = sample.schema.names
-        columns = [describe_typed(title, sample[title], title == titles[0] != titles[-1]) for title in titles]
+        self._holders = {
+            title: next(name for name in outer if title.startswith(f"{name}.")) for title in titles[len(outer) :]
+        }
+        columns = [describe_typed(title, sample[title], spec) for title in titles]
         index = (sample.schema.pandas_metadata or {}).get("index_columns", [])
         columns = [
             column._replace(unused_because="pandas' index")
@@ -93,10 +141,14 @@ class ParquetReader(Reader):
             for column in columns
         ]
         self._folder_keys = [key for key in _folder_values(first.uri) if key not in titles and len(files) > 1]
-        columns += [Column(key, "other", "folder names") for key in self._folder_keys]
-        self._selection = selection = Selection(columns, spec)
+        columns += [Column(key, "text", "folder names") for key in self._folder_keys]
+        selection = Selection(columns, spec)
         stored = [column.name for column in selection.features if column.name in titles]
-        if len(stored) == len(selection.features) and all(_fits_float32(sample[name].type) for name in stored):
+        if (
+            len(stored) == len(selection.features)
+            and not selection.columns.categories
+            and all(_fits_float32(sample[name].type) for name in stored)
+        ):
             selection.dtype = np.float32
         self.adopt(selection)
         if self.is_sparse:
@@ -104,12 +156,23 @@ class ParquetReader(Reader):
         passed_on = self._with_folder_values(sample, first.uri).select(selection.passed_on)
         self._passed_on = pa.schema([(name, plain(passed_on[name]).type) for name in selection.passed_on])
 
+    @staticmethod
+    def _sample(file: ParquetGroups) -> pa.RecordBatch | None:
+        """The first rows. Where a column of lists or text is empty there, its first values stand in."""
+        sample: Any = next(file.batches(0, SAMPLE_ROWS, file.schema.names, SAMPLE_ROWS), None)
+        for place, field in enumerate(file.schema) if sample else ():
+            if sample[place].null_count == len(sample) and (pa.types.is_nested(field.type) or is_text(field.type)):
+                later = (batch[0].drop_null() for batch in file.batches(0, file.starts[-1], [field.name], 1 << 12))
+                if (values := next(filter(len, later), None)) is not None:
+                    sample = sample.set_column(place, field, values.take(np.arange(len(sample)) % len(values)))
+        return sample
+
     def spans(self, file: File, span_bytes: int) -> list[Span]:
         return self._cut(file.uri, span_bytes, MOST_SPANS_A_GROUP)
 
     def _cut(self, uri: str, span_bytes: int, most_a_group: int) -> list[Span]:
-        with open_parquet(uri) as file:
-            starts = _group_starts(file)
+        with open_parquet(uri, self._form) as file:
+            starts = file.starts
         wanted, cuts = max(1, int(span_bytes / max(1, self.row_bytes))), [0]
         for start, stop in pairwise(starts):
             if stop - cuts[-1] > wanted and start > cuts[-1]:
@@ -131,7 +194,7 @@ class ParquetReader(Reader):
 
     def _read_spans(self, spans: list[Span]) -> Table:
         """Small batches go straight to their place in the result, which is thus the only full copy."""
-        selection = self._selection
+        selection = self.selection
         firsts = list(accumulate((span.stop - span.start for span in spans), initial=0))
         dense = np.empty((firsts[-1], 0 if self.is_sparse else selection.width), selection.dtype)
 
@@ -160,12 +223,14 @@ class ParquetReader(Reader):
         return selection.with_points(points, frame)
 
     def _batches(self, span: Span) -> Iterator[pa.RecordBatch]:
-        needed = [name for name in self._selection.needed if name not in self._folder_keys]
+        needed = [self._holders.get(name, name) for name in self.selection.needed if name not in self._folder_keys]
+        needed = list(dict.fromkeys(needed))
         batch_rows = max(2000 if self.feature_names else 64, BATCH_CELLS // max(1, int(self.row_bytes) // 4))
-        with open_parquet(span.uri) as file:
-            stored = names.as_in(needed, file.schema_arrow.names, span.uri)
-            for batch in read_batches(file, span.start, span.stop, stored, batch_rows):
-                yield self._with_folder_values(batch if stored == needed else batch.rename_columns(needed), span.uri)
+        with open_parquet(span.uri, self._form) as file:
+            stored = names.as_in(needed, file.schema.names, span.uri)
+            for batch in file.batches(span.start, span.stop, stored, batch_rows):
+                batch = batch if stored == needed else batch.rename_columns(needed)
+                yield self._with_folder_values(_with_inner_vectors(batch) if self._holders else batch, span.uri)
 
     def _with_folder_values(self, batch: pa.RecordBatch, uri: str) -> pa.RecordBatch:
         for key in self._folder_keys:

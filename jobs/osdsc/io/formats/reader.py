@@ -8,10 +8,12 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zipfile import BadZipFile
 
 from osdsc.errors import InputError
+from osdsc.features.columns import Columns
 from osdsc.io.storage import File, explained
 from osdsc.io.table import Table, concatenate
 
@@ -19,6 +21,14 @@ if TYPE_CHECKING:
     from osdsc.io.formats.columns import Selection
 
 WHOLE = 1 << 62
+ENCODING_ADVICE = "give its --encoding, such as cp1252 or utf-16, or its --format if it is not text"
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(f"this format needs {module}: pip install 'osdsc[{extra}]'") from None
 
 
 @contextmanager
@@ -30,7 +40,7 @@ def reading(uri: str) -> Iterator[None]:
     except InputError:
         raise
     except UnicodeError as error:
-        raise InputError(f"cannot read {uri} as text ({error}): give its --encoding, such as cp1252") from error
+        raise InputError(f"cannot read {uri} as text ({error}): {ENCODING_ADVICE}") from error
     except (ValueError, EOFError, BadZipFile, csv.Error, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"cannot read {uri}: {str(error).strip().partition(chr(10))[0][:300]}") from error
 
@@ -57,11 +67,16 @@ class Reader(ABC):
     notes: tuple[str, ...] = ()
     has_truth_column = False
     is_sparse = False
+    selection: Selection
+    """Only a table of named columns has one."""
+    columns = Columns()
+    doubts: tuple[str, ...] = ()
 
     def adopt(self, selection: Selection) -> None:
         """Take the features and notes of a table's chosen columns."""
         self.n_features, self.feature_names, self.notes = selection.width, selection.feature_names, selection.notes
         self.has_truth_column, self.is_sparse = selection.truth is not None, selection.is_sparse
+        self.selection, self.columns, self.doubts = selection, selection.columns, selection.doubts
         self.row_bytes = selection.width * selection.dtype().itemsize
 
     def stands_for(self, files: list[File]) -> list[File]:
@@ -75,12 +90,9 @@ class Reader(ABC):
     @abstractmethod
     def read(self, span: Span) -> Table: ...
 
-    def count(self, span: Span) -> int:
-        return len(self.read(span)) if span.rows is None else span.rows
-
     def estimate_rows(self, file: File) -> int:
         """Quick, and exact unless the format is text."""
-        return sum(self.count(span) for span in self.spans(file, WHOLE))
+        return sum(span.rows or 0 for span in self.spans(file, WHOLE))
 
     def read_all(self, files: list[File], limit: int | None) -> Table:
         """At least the first `limit` rows, or else all."""

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import filterfalse
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from osdsc.errors import InputError
+from osdsc.io.formats import dates
 from osdsc.io.table import UNKNOWN
 
 MISSING = frozenset(
@@ -22,6 +23,7 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 Decimal = Literal[".", ","] | None
 """None when nothing says which mark is meant. A point is then decimal, and a comma is refused."""
 
+_UNCLEAR_MARK = "whose decimal mark is unclear: give --decimal . or --decimal ,"
 _MOST_FRACTIONAL_CLASSES = 15
 _SPACES = " '\u2019\u00a0\u202f"
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf(inity)?))")
@@ -31,6 +33,14 @@ _GROUPED = {
 }
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _UNIT = re.compile(r"^[-(]?([$€£¥])|^[-+\u2212(]?[\d., ]*\d\)?\s?([%€£]|°?[^\W\d_]{1,4}(?:/[a-z]{1,3})?)$")
+_SIGNS = ("$", "€", "£", "¥", "}")
+"""Units that change no value, so that a cell may lack them. networkx ends a weight with a brace."""
+_MAGNITUDES = {"k", "K", "m", "M", "B", "bn"}
+WRAPPING = r"""\b(dtype|device|grad_fn)=[^,)]*|\b[A-Za-z_][\w.]*\(|[\[\](){},;|'"]"""
+"""What stands around and between the numbers of a vector, as Python, R, Postgres and JSON write one."""
+_NOT_FLAT = re.compile(r"\d\s*,\s*\[|\d,\d+[;|]")
+_PACKED = re.compile(r"(?=.*[+/])[A-Za-z\d+/]{128,}=*")
+VECTOR_NAME = re.compile(r"(.*[\W_])?(emb|embeddings?|vec|vectors?)", re.IGNORECASE)
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]")
 _INDEX_NAME = re.compile(r"index|idx|row|rowid|rownames|level_0", re.IGNORECASE)
 _ONCE_UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1|")
@@ -48,13 +58,20 @@ class CellError(ValueError):
 
 class Column(NamedTuple):
     name: str
-    kind: Literal["number", "boolean", "vector", "other"]
+    kind: Literal["number", "boolean", "vector", "date", "text", "other"]
     unused_because: str | None = None
     """Why it is no feature unless it is asked for."""
     unit: str = ""
-    """Written beside each number, as in $5 or 5 kg."""
+    """Written beside each number, as in $5 or 5 kg. For a date, the order of its parts."""
     width: int = 1
+    """0 for vectors in a form that cannot be read."""
     is_sparse: bool = False
+    sample: tuple[str, ...] = ()
+    """Some cells of a column that may turn out to hold categories, dates or ids."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("number", "boolean", "vector")
 
 
 def to_number(cell: str, decimal: Decimal) -> float | None:
@@ -79,64 +96,102 @@ def is_missing(cell: str) -> bool:
     return cell.strip() in MISSING
 
 
-def find_decimal(cells: Iterable[str]) -> Decimal:
+def find_decimal(sample: dict[str, list[str]], delimiter: str) -> Decimal:
     """By a vote of the cells that only one mark can explain: 1,5 and 1.5 vote, 1,500 does not."""
-    lead = 0
-    for cell in cells:
-        if "," in cell or "." in cell:
-            cell = cell.strip(" %$€£¥")
-            lead += (to_number(cell, ".") is not None) - (to_number(cell, ",") is not None)
-    return None if lead == 0 else "." if lead > 0 else ","
+    sample = {title: cells[: 2 + 2000 // len(sample)] for title, cells in sample.items()}
+    marked = [cell.strip(" %$€£¥") for cells in sample.values() for cell in cells if "," in cell or "." in cell]
+    if lead := sum((to_number(cell, ".") is not None) - (to_number(cell, ",") is not None) for cell in marked):
+        return "." if lead > 0 else ","
+    for title, cells in sample.items() if delimiter != "," else ():
+        dotted = next((cell for cell in cells if "." in cell and is_number(cell)), None)
+        if dotted and (delimiter == ";" or any(map(str.isdecimal, cells))):  # 1.234 may well hold thousands.
+            raise ValueError(f"column {title!r} has {dotted!r}, {_UNCLEAR_MARK}")
+    return None
 
 
-def find_doubtful_point(cells: Sequence[str], is_semicolon_table: bool) -> str | None:
-    """Where no number shows the decimal mark, a cell such as 1.234 that may well hold thousands."""
-    dotted = next((cell for cell in cells if "." in cell and is_number(cell)), None)
-    return dotted if dotted and (is_semicolon_table or any(map(str.isdecimal, cells))) else None
+def _parse_cell(cell: str, column: Column, decimal: Decimal) -> float | None:
+    if column.kind == "date":
+        return dates.to_days(cell, column.unit)
+    if column.kind == "boolean":
+        return BOOLEANS.get(cell.lower(), to_number(cell, decimal))
+    if column.unit in _SIGNS:
+        return to_number(cell.replace(column.unit, "", 1), decimal)
+    return to_number(cell.removesuffix(column.unit), decimal) if cell.endswith(column.unit) or cell == "0" else None
 
 
-def parse_cells(cells: Iterable[str | None], column: Column, decimal: Decimal) -> list[float]:
+def parse_cells(
+    cells: Iterable[str | None], column: Column, decimal: Decimal, missing: Collection[str] = ()
+) -> list[float]:
     """NaN where a value is missing. Anything else that is no number is an error."""
     numbers = []
     for row, cell in enumerate(cells):
-        if cell is None or is_missing(cell):
-            number: float | None = float("nan")
-        elif column.kind == "boolean":
-            number = BOOLEANS.get(cell.strip().lower(), to_number(cell, decimal))
-        else:
-            number = to_number(cell.replace(column.unit, "", 1), decimal)
+        cell = (cell or "").strip()
+        number = float("nan") if cell in MISSING or cell in missing else _parse_cell(cell, column, decimal)
         if number is None:
-            problem = f"column {column.name!r} has {str(cell)[:40]!r}"
-            if is_number(str(cell)):
-                raise CellError(row, f"{problem}, whose decimal mark is unclear: give --decimal . or --decimal ,")
-            raise CellError(row, f"{problem}, which is not a number: correct it, or --exclude the column")
+            problem = "which is not a number: correct it, name it with --missing, or --exclude the column"
+            if column.kind == "date":
+                problem = "which is not plainly a date: write dates as 2024-01-31"
+            elif column.unit not in ("", *_SIGNS) and not cell.endswith(column.unit):
+                problem = f"where other rows end in {column.unit!r}: write all in one unit, or --exclude the column"
+            elif is_number(cell.replace(column.unit, "", 1)):
+                problem = _UNCLEAR_MARK
+            raise CellError(row, f"column {column.name!r} has {cell[:40]!r}, {problem}")
         numbers.append(number)
     return numbers
 
 
-def describe(name: str, sample: Sequence[str], is_first: bool = False) -> Column:
+def describe(name: str, sample: Sequence[str], missing: Collection[str] = ()) -> Column:
     """What a column of text holds. A few words among numbers are faults to report, and do not make it text."""
-    cells = [cell for cell in map(str.strip, sample) if cell not in MISSING]
+    cells = [cell for cell in map(str.strip, sample) if cell not in MISSING and cell not in missing]
     if not cells:
         return Column(name, "other", "empty")
     words = [cell for cell in filterfalse(_PLAIN.fullmatch, cells) if not is_number(cell)]
     if not words:
-        return Column(name, "number", identifies_rows(name, cells, is_first))
-    if _are_strays([word for word in words if word.lower() not in BOOLEANS], cells) and len(words) > len(cells) / 2:
-        return Column(name, "boolean")
-    lists = [word[1:-1].replace(",", " ").split() for word in words if word[0] == "[" and word[-1] == "]"]
-    if len(lists) > len(cells) / 2:
-        if any(items and all(map(is_number, items[:3])) for items in lists[:3]):
-            return describe_vector(name, [len(items) for items in lists], "." in "".join(words[:20]))
-        return Column(name, "other", "lists")
+        return describe_numbers(name, cells)
     unit = ""
     if len(words) > len(cells) / 2:
-        units = Counter(found[1] or found[2] for word in words if (found := _UNIT.match(word)))
-        unit = max(units, key=units.__getitem__, default="")
-        words = [word for word in words if not is_number(word.replace(unit, "", 1))]
+        if _are_strays([word for word in words if word.lower() not in BOOLEANS], cells):
+            return Column(name, "boolean")
+        if sum(map(bool, map(dates.DATE.fullmatch, words))) > len(cells) / 2:
+            return Column(name, "date", "dates", sample=tuple(cells))
+        if column := _describe_lists(name, words[:50]):
+            return column
+    units = Counter(found[1] or found[2] for word in words if (found := _UNIT.match(word)))
+    if units.total() > len(cells) / 2:
+        unit = units.most_common(1)[0][0]
+    # Amounts in several units are still amounts, to be refused. Codes such as 12A and 7C are not.
+    are_amounts = units.keys() <= _MAGNITUDES or all("." in word for word in words)
+    words = [
+        word for word in words if not is_number(word.replace(unit, "", 1)) and not (are_amounts and _UNIT.match(word))
+    ]
     if _are_strays(words, cells) and not _ID_NAME.fullmatch(name):
         return Column(name, "number", unit=unit)
-    return Column(name, "other", "text")
+    return Column(name, "text", "text", sample=tuple(cell[:200] for cell in cells[:200]))
+
+
+def _describe_lists(name: str, cells: list[str]) -> Column | None:
+    """Vectors, however they are spelt, even if that cannot be read."""
+    lengths, n_unreadable, has_fractions = [], 0, False
+    for cell in cells:
+        items, n_fractions = re.sub(WRAPPING, " ", cell[: 1 << 20]).split(), len(re.findall(r"\d\.\d", cell[:2000]))
+        is_listed = cell[0] + cell[-1] == "[]" or len(items) >= (2 if cell[-1] in ")}" or n_fractions > 1 else 8)
+        if (
+            is_listed
+            and not _NOT_FLAT.search(cell)
+            and all(_PLAIN.fullmatch(item) or item in MISSING for item in items[:8])
+        ):
+            lengths.append(len(items))
+            has_fractions |= bool(n_fractions)
+        elif n_fractions > 3 or _NOT_FLAT.search(cell):
+            is_mostly_digits = sum(map(str.isdigit, cell[:2000])) > len(cell[:2000]) / 3 and len(items) > 4
+            n_unreadable += is_mostly_digits or (cell[0] in "[{" and n_fractions >= 8)
+        else:
+            n_unreadable += bool(_PACKED.fullmatch(cell) and len(cell) == len(cells[0])) or bool(
+                len(cell) > 60 and VECTOR_NAME.fullmatch(name)
+            )
+    if len(lengths) > len(cells) / 2:
+        return describe_vector(name, lengths, has_fractions)
+    return Column(name, "vector", width=0) if n_unreadable > len(cells) / 2 else None
 
 
 def _are_strays(words: list[str], cells: list[str]) -> bool:
@@ -152,21 +207,16 @@ def describe_vector(name: str, lengths: list[int], has_fractions: bool) -> Colum
     return Column(name, "other", "lists")
 
 
-def identifies_rows(name: str, cells: list[str], is_first: bool) -> str | None:
-    """Why these numbers name rows instead of measuring them, if they do."""
-    if _ID_NAME.fullmatch(name):
-        cells = [cell.removesuffix(".0") for cell in cells]  # One gap makes pandas write whole numbers so.
-    if not all(cell.removeprefix("-").isdecimal() for cell in cells):
-        return None
-    counts_up = len(cells) >= 10 and cells[0] in ("0", "1") and int(cells[-1]) - int(cells[0]) == len(cells) - 1
-    if _ONCE_UNNAMED.fullmatch(name) or (is_first and counts_up and cells == sorted(set(cells), key=int)):
-        return "row numbers"
-    if _INDEX_NAME.fullmatch(name) and len(set(cells)) == len(cells):
-        return "row numbers"
-    if _DATE_NAME.fullmatch(name):
-        return "dates"
-    zero_padded = len(set(map(len, cells))) == 1 and any(cell[0] == "0" for cell in cells if len(cell) > 2)
-    return "identifiers" if _ID_NAME.fullmatch(name) or zero_padded else None
+def describe_numbers(name: str, cells: list[str]) -> Column:
+    """Whole numbers may name rows instead of measuring them."""
+    whole = [cell.removesuffix(".0") for cell in cells]  # One gap makes pandas write them so.
+    if not whole or not all(cell.removeprefix("-").isdecimal() for cell in whole):
+        return Column(name, "number")
+    if _ONCE_UNNAMED.fullmatch(name) or (_INDEX_NAME.fullmatch(name) and len(set(cells)) == len(cells)):
+        return Column(name, "number", "row numbers")
+    is_padded = len(set(map(len, whole))) == 1 and any(cell[0] == "0" for cell in whole if len(cell) > 2)
+    reason = "dates" if _DATE_NAME.fullmatch(name) else "identifiers" if _ID_NAME.fullmatch(name) or is_padded else None
+    return Column(name, "number", reason, sample=tuple(whole[:200]))
 
 
 def name_classes(distinct: Iterable[str | None], origin: str) -> np.ndarray:

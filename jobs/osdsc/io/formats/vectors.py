@@ -1,5 +1,7 @@
 """A column with a whole vector in each row: Arrow lists, Spark ML vectors, or text such as [1.5, 2]."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from osdsc.features import stays_sparse
-from osdsc.io.formats.values import CellError, Column, describe_vector, parse_cells
+from osdsc.io.formats.values import MISSING, WRAPPING, CellError, Column, describe_vector, is_number, parse_cells
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -27,13 +29,46 @@ def plain(values: pa.Array) -> pa.Array:
 
 def describe_nested(name: str, sample: pa.Array) -> Column:
     kind = sample.type
-    if pa.types.is_struct(kind) and [field.name for field in kind] == ["type", "size", "indices", "values"]:
+    if _is_spark_vector(kind):
         sizes, lengths = _spark_sizes(sample)
         column = describe_vector(name, sizes.tolist(), has_fractions=True)
         return column._replace(is_sparse=stays_sparse(column.width, sizes.sum(), lengths.sum()))
-    if hasattr(kind, "value_type") and is_real(kind.value_type):
-        return describe_vector(name, _lengths(sample).tolist(), pa.types.is_floating(kind.value_type))
-    return Column(name, "other", "nested values")
+    lengths, values = _unnested(sample)
+    if lengths is not None and is_real(values.type):
+        return describe_vector(name, lengths.tolist(), pa.types.is_floating(values.type))
+    if (
+        lengths is not None
+        and is_text(values.type)
+        and len(values)
+        and all(is_number(cell or "0") for cell in values[:50].to_pylist())
+    ):
+        return describe_vector(name, lengths.tolist(), has_fractions=False)
+    # Such as a map of weights, or a list of records.
+    is_vector = len(re.findall(r"\d\.\d", str(sample[:20].to_pylist()))) >= 4 * min(len(sample), 20)
+    return Column(name, "vector", width=0) if is_vector else Column(name, "other", "nested values")
+
+
+def _is_spark_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and [field.name for field in kind] == ["type", "size", "indices", "values"]
+
+
+def inner_vectors(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    """The lists and vectors inside a struct, under names such as model.embedding."""
+    if pa.types.is_struct(values.type) and values.type.get_field_index("indices") < 0:
+        for field, inner in zip(values.type, values.flatten(), strict=True):
+            if _is_spark_vector(inner.type) or hasattr(inner.type, "value_field"):
+                yield f"{name}.{field.name}", inner
+            yield from inner_vectors(f"{name}.{field.name}", inner)
+
+
+def _unnested(lists: pa.Array) -> tuple[Any, pa.Array]:
+    """How many values each row has, at any depth, and all of them."""
+    lengths = None
+    while hasattr(lists.type, "value_field"):
+        inner = _lengths(lists)
+        lengths = inner if lengths is None else np.diff(np.r_[0, np.cumsum(inner)][np.r_[0, np.cumsum(lengths)]])
+        lists = lists.flatten()
+    return lengths, lists
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
@@ -67,9 +102,12 @@ def to_matrix(vectors: pa.Array, column: Column) -> Any:
     if pa.types.is_struct(vectors.type):
         return _from_spark(vectors, column)
     if is_text(vectors.type):
-        inside = pc.utf8_trim(pc.replace_substring(vectors, ",", " "), "[] \t\r\n")
-        vectors = pc.ascii_split_whitespace(pc.if_else(pc.equal(inside, ""), None, inside))
-    lengths, values = _lengths(vectors), vectors.flatten()
+        inside = pc.utf8_trim(pc.replace_substring(vectors, ",", " "), "[]{} \t\r\n")
+        if pc.any(pc.match_substring_regex(inside, r"""[\[(;|'"]""")).as_py():
+            inside = pc.utf8_trim_whitespace(pc.replace_substring_regex(vectors, WRAPPING, " "))
+        is_absent = pc.is_in(inside, pa.array(MISSING if column.width > 1 else [""], inside.type))
+        vectors = pc.ascii_split_whitespace(pc.if_else(is_absent, None, inside))
+    lengths, values = _unnested(vectors)
     _check_width(lengths, column)
     if is_text(values.type):
         try:

@@ -170,7 +170,7 @@ def _find_delimiter(lines: list[str]) -> str:
             candidates = [delimiter for delimiter in candidates if delimiter != ","] or [other]  # It is decimal.
     # One may separate fields, and another the items inside a field. A header has only the first.
     header = ["", *takewhile(lambda line: not set(candidates) <= set(line), top)][-1]
-    candidates = [mark for mark in candidates if header.count(mark) == lines[-1].count(mark)] or candidates
+    candidates = [mark for mark in candidates if header.count(mark) == "".join(lines[-1:]).count(mark)] or candidates
     if not candidates and all(len(line.split()) == 1 for line in lines):
         return "\t"  # One column.
     # Spaces also occur in text, so they win only when nothing else is left, or all between them is numbers.

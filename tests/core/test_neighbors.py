@@ -21,7 +21,7 @@ def true_distances(points, queries, k):
 
 
 @pytest.mark.parametrize("dims", [1, 2, 16, 17, 32, 300])
-@pytest.mark.parametrize(("n_points", "n_queries", "k"), [(17, 5, 17), (900, 301, 1), (900, 301, 15), (5000, 7, 40)])
+@pytest.mark.parametrize(("n_points", "n_queries", "k"), [(17, 5, 17), (900, 301, 1), (900, 301, 15), (17_000, 7, 40)])
 def test_exact_search_agrees_with_all_distances(rng, dims, n_points, n_queries, k):
     points, queries = (rng.normal(size=(n, dims)).astype("f4") for n in (n_points, n_queries))
     ids, distances = exact.nearest(points, queries, k)

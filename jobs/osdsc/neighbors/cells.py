@@ -30,8 +30,8 @@ class CellIndex:
 
     def __init__(self, points: NDArray[np.float32], seed: int, *, routing: bool = False) -> None:
         self.points, self._seed = points, seed
-        size, rng = cell_size(points.shape[1]), np.random.default_rng(seed)
-        self.n_cells = max(len(points) // (_ROUTING_CELL if routing else size), 1)
+        size, rng = _ROUTING_CELL if routing else cell_size(points.shape[1]), np.random.default_rng(seed)
+        self.n_cells = max(len(points) // size, 1)
 
         def draw() -> NDArray[np.float32]:
             count = min(self.n_cells * _TRAINING_ROWS, len(points))

@@ -8,20 +8,20 @@ from osdsc.neighbors.scan import PackedCells
 from osdsc.runtime.grouping import Groups
 from osdsc.runtime.threads import in_blocks
 
-_SLICE_VALUES = 2**17  # Half a megabyte of points stays in cache while the queries pass over it.
+_SLICE_ROWS = 2**14  # With too few queries to share out, the threads share out the points.
 _FEW_QUERIES = 256
 
 
 def nearest(points: NDArray[np.float32], queries: NDArray[np.float32], k: int) -> Neighbors:
     """The k nearest points to each query."""
-    if len(queries) > _FEW_QUERIES or points.size <= _SLICE_VALUES:
+    if len(queries) > _FEW_QUERIES or len(points) <= _SLICE_ROWS:
         return _scan_all(points, queries, k)
 
     def search_slice(start: int, stop: int) -> Neighbors:
         ids, distances = _scan_all(points[start:stop], queries, k)
         return Neighbors(np.where(ids < 0, -1, ids + start), distances)
 
-    return merge(in_blocks(search_slice, len(points), max(_SLICE_VALUES // points.shape[1], 4096)), k)
+    return merge(in_blocks(search_slice, len(points), _SLICE_ROWS), k)
 
 
 def nearest_others(points: NDArray[np.float32], k: int, n_asking: int | None = None) -> Neighbors:

@@ -11,7 +11,7 @@ from osdsc.runtime.simd import KEYS, LANES
 from osdsc.runtime.threads import in_blocks
 
 _BLOCK_WORK = 2**26
-_LONGEST_BLOCK = 2**33  # About a tenth of a second, for which Ctrl-C has to wait.
+_LONGEST_BLOCK = 2**34  # About a tenth of a second, for which Ctrl-C has to wait.
 _BLOCK_QUERIES = 4096
 _BLOCK_CELLS = 64
 
@@ -25,7 +25,7 @@ class PackedCells:
         n_cells, dims = len(cells.starts) - 1, points.shape[1]
         tile_starts = np.concatenate([[0], np.cumsum(-(-np.diff(cells.starts) // LANES))])
         packed = _aligned(int(tile_starts[-1]), tiles.tile_lines(dims) * LANES)
-        self._cell_values = packed.size // n_cells + 1
+        self._cell_values = len(points) * (dims + 1) // n_cells + 1
         if not tiles.is_wide(dims):
             in_blocks(
                 lambda start, stop: tiles.pack_narrow(points, *cells, tile_starts, start, stop, packed),

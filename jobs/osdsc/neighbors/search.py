@@ -47,8 +47,8 @@ def choose_probes(index: CellIndex, answers: ExactNeighbors, cluster_rows: float
     surplus = max(min(n / _FEW_ROWS, cluster_rows ** (1 / 3)), 1)
     # Few rows may scan every point. Many share the work of two exact searches, which goes further in few dimensions.
     candidates = max(_FEW_ROWS / surplus**2, 2 * EXACT_WORK / (surplus * _FEW_ROWS * min(dims, _pair_work(dims))))
-    most = FEWEST_PROBES + int(candidates / cell_size(dims))
-    recall = WANTED_RECALL ** (1 + math.log(surplus))
+    most = FEWEST_PROBES + max(int(candidates / cell_size(dims)), FEWEST_PROBES)
+    recall = WANTED_RECALL ** max(math.log2(surplus), 1)
     return index.probes_for(index.points[answers.rows], answers.neighbors.ids, recall, most)
 
 

@@ -144,20 +144,18 @@ def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
 
 
 def _find_delimiter(lines: list[str]) -> str:
-    """Of the delimiters that the sniffer finds regular, the one that yields numbers: 1,5;2,5 is regular both ways."""
+    """Of the delimiters that nearly all lines have equally often, the one that yields numbers: 1,5;2,5 is regular both ways."""
     lines = re.sub(r'"[^"]*"(?![^\s,;|"])', "0", "".join(lines)).splitlines()
     lines = [line for line in lines if line.strip(" \t,;|")]
     lines = [line for line in lines if not line.startswith(COMMENTS)] or lines
     if _is_one_column_of_decimal_commas(lines):
         return SPACE
     top, lines = lines[:MOST_TITLE_LINES], _lower_half(lines)
-    regular = []
-    for delimiter in "\t;|,":
-        with suppress(csv.Error):
-            regular.append(csv.Sniffer().sniff("\n".join(lines), delimiter).delimiter)
+    usual = {mark: Counter(line.count(mark) for line in lines).most_common(1)[0] for mark in "\t;|," if lines}
+    regular = [mark for mark, (count, n_lines) in usual.items() if count and n_lines >= 0.9 * len(lines)]
 
     def cells(delimiter: str) -> list[str]:
-        return [cell for line in lines for cell in line.split(delimiter.strip(" ") or None)[:50]]
+        return [cell for line in lines for cell in line.split(delimiter.strip(" ") or None, 50)[:50]]
 
     def share_of_numbers(delimiter: str) -> float:
         return sum(is_number(cell) or is_missing(cell) for cell in cells(delimiter)) / max(1, len(cells(delimiter)))

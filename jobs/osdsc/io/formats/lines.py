@@ -83,7 +83,7 @@ class Chunk(NamedTuple):
 
 def read_chunks(span: Span, spec: DataSpec, skip_bytes: int = 0, n_columns: int = 0) -> Iterator[Chunk]:
     """The lines that start within the span's bytes. In a table of `n_columns`, a quoted line break ends no chunk."""
-    size = max(CHUNK_BYTES, min(CHUNK_BYTES // 256 * n_columns, 8 * CHUNK_BYTES))  # Each column has a fixed cost.
+    size = max(CHUNK_BYTES, min(CHUNK_BYTES // 256 * n_columns, 4 * CHUNK_BYTES))  # Each column has a fixed cost.
     with open_text(span.uri, spec) as (text, _):
         if span.start > skip_bytes:
             text.seek(span.start - 1)

@@ -33,11 +33,19 @@ def write(tmp_path):
 
 @pytest.mark.parametrize(
     "cells",
-    [["1.2k", "9.4k", "850"], ["850", "900", "1.2k"], ["1.2k", "3.4M"], ["5%", "7%", "0.05"], ["1.5 kg", "2.5 lb"]],
+    [
+        ["1.2k", "9.4k", "850"],
+        ["850", "900", "1.2k"],
+        ["1.2k", "3.4M"],
+        ["$1.2M", "$3.4M", "$850"],
+        ["2 million", "3 million", "850"],
+        ["5%", "7%", "0.05"],
+        ["1.5 kg", "2.5 lb"],
+    ],
 )
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
 def test_a_suffix_that_only_some_cells_have_is_refused(write, cells, suffix):
-    with pytest.raises(InputError, match=r"column 'followers' has '\d"):
+    with pytest.raises(InputError, match=r"column 'followers' has '\$?\d"):
         read(write({"followers": cells * 6, "age": 30}, suffix))
 
 

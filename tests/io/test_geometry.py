@@ -110,12 +110,27 @@ def test_pieces_are_filled_as_the_whole_is(save):
         load_wine().data,
         load_breast_cancer().data,
         np.maximum(noise(256), 0) ** 3,
+        np.maximum(noise(32), 0) ** 3,
+        rng.dirichlet([0.3] * 8, 900),
+        np.minimum(np.exp(3 + noise(3)).round(), 255),
         np.abs(noise(2)) + np.array([1, 1, 500])[GROUPS, None],
         noise(8) + np.outer(GROUPS == 0, np.eye(8)[0]) * 1e5,
         np.r_[noise(4) + 9, [[9, 999_999_999, 9, 9]]],
         rng.random((900, 2)),
     ],
-    ids=["pixels", "wine", "tumours", "activations", "a far cluster", "a very far one", "a wild cell", "uniform"],
+    ids=[
+        "pixels",
+        "wine",
+        "tumours",
+        "activations",
+        "few activations",
+        "topics",
+        "colours",
+        "a far cluster",
+        "a very far one",
+        "a wild cell",
+        "uniform",
+    ],
 )
 def test_other_data_keeps_its_geometry(points):
     assert fit_reshaping(points, NO_COLUMNS, Clustering()) == Reshaping()

@@ -88,10 +88,11 @@ def test_a_workbook(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
         pd.DataFrame(columns=["Survey, 2024"]).to_excel(book, sheet_name="Data", index=False)
         frame.to_excel(book, sheet_name="Data", index=False, startrow=2)
+        pd.DataFrame({"About": ["text alone"]}).to_excel(book, sheet_name="Read me", index=False)
         frame[:5].to_excel(book, sheet_name="Draft", index=False)
     with pytest.raises(InputError, match="Data, Draft: choose one with --sheet"):
         read(path)
-    table = read(path, sheet="data", id="key")
+    table = read(path, sheet="data", id="key", decimal=",")
     np.testing.assert_array_equal(table.points, frame[["x", "y"]])
     assert table.ids.to_pylist()[:2] == ["0", "7"] and "2 above the table" in notes(table)
 

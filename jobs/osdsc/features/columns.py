@@ -16,6 +16,7 @@ class Columns(NamedTuple):
     names: tuple[str, ...] = ()
     categories: Mapping[int, tuple[str, ...]] = {}
     dates: tuple[int, ...] = ()
+    has_vector: bool = False
 
     @property
     def kinds(self) -> tuple[tuple[int, str], ...]:

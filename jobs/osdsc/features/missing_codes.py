@@ -9,15 +9,19 @@ from osdsc.features.columns import TABLE_COLUMNS, Columns
 from osdsc.runtime.wording import listed
 
 _SAMPLE_ROWS = 8192
+_SAMPLE_CELLS = 1 << 19
 _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
 
 def suspect_codes(rows: Matrix, columns: Columns) -> list[str]:
     """A doubt for each value that repeats exactly, far from the rest of its column."""
-    if not isinstance(rows, np.ndarray) or rows.shape[1] > 4 * TABLE_COLUMNS:
+    if not isinstance(rows, np.ndarray) or not rows.size or rows.dtype.itemsize == 1:
         return []
     found: dict[str, list[str]] = {}
-    for place, column in enumerate(rows[:: len(rows) // _SAMPLE_ROWS + 1].T):
+    sample = rows[:: max(len(rows) // _SAMPLE_ROWS, rows.size // _SAMPLE_CELLS) + 1]
+    repeats = [(sample == extreme.reduce(sample)).sum(axis=0) > 2 for extreme in (np.fmin, np.fmax)]
+    for place in np.flatnonzero(np.any(repeats, axis=0))[:TABLE_COLUMNS].tolist():
+        column = sample[:, place]
         values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
         for end, inner in ((0, 1), (-1, -2)) if len(values) > 3 and place not in columns.categories else ():
             code, gap = str(values[end]).removesuffix(".0"), abs(float(values[end]) - float(values[inner]))

@@ -64,7 +64,7 @@ class Reshaping(NamedTuple):
 def fit_reshaping(sample: np.ndarray, columns: Columns, settings: Clustering) -> Reshaping:
     """Categories have no other geometry to keep, so they alone are reshaped under every setting."""
     categories = tuple((place, _common_codes(sample[:, place])) for place in columns.categories)
-    if settings.metric == "cosine" or sample.shape[1] > TABLE_COLUMNS or not len(sample):
+    if settings.metric == "cosine" or sample.shape[1] > TABLE_COLUMNS or columns.has_vector or not len(sample):
         return Reshaping(categories=categories)
     spheres = _find_spheres(sample, columns) if settings.scale != "none" else ()
     taken = {*columns.categories, *(place for pair in spheres for place in pair)}
@@ -132,18 +132,24 @@ def _find_spheres(sample: np.ndarray, columns: Columns) -> tuple[tuple[int, int]
 
 def _find_amounts(sample: np.ndarray, places: list[int]) -> tuple[tuple[int, float], ...]:
     """Columns with a true zero and a long tail, which thins out smoothly: a far cluster or a wild cell is no tail."""
-    logs = []
+    if not places or (sample.min() >= 0 and sample.max() == 255):  # Colours.
+        return ()
+    logs, tops = [], []
     for place in places:
         column = sample[:, place].astype(np.float64)
         positive = np.sort(column[column > 0])
         if np.mean(column < 0) > 0.02 or len(positive) < max(_FEWEST_AMOUNTS, len(column) / 4):
             continue
         low, *upper = positive[(len(positive) * np.array([0.05, 0.5, 0.7, 0.85, 0.95, 0.99])).astype(int)]
-        if upper[-1] > _LONG_TAIL * upper[0] and (np.diff(np.log(upper)) > 0.1).all():
+        if upper[-1] > max(_LONG_TAIL * upper[0], 1) and (np.diff(np.log(upper)) > 0.1).all():
             is_count = np.array_equal(positive, positive.round())
             logs.append((place, float(max(low, _SMALL_COUNT * is_count))))
-    # A few tails among many measurements decide little, and their logs only add noise.
-    return tuple(logs) if len(places) <= _FEW_COLUMNS or 3 * len(logs) >= len(places) else ()
+            tops.append(upper[-1])
+    if len(places) <= _FEW_COLUMNS:
+        return tuple(logs)
+    # A few tails among many measurements decide little. Many that are all of one size are an embedding's activations.
+    is_table = 3 * len(logs) >= len(places) and np.quantile(tops, 0.9) > 10 * np.quantile(tops, 0.1)
+    return tuple(logs) if is_table else ()
 
 
 def _find_gaps(

@@ -3,9 +3,12 @@
 import re
 from typing import Any
 
+import numpy as np
+
 # Text that has apostrophes already gets one more, so that taking one off is exact.
 _SIGNED = r"^'*\s*[=+@-]\s*\S"
 _HARMLESS = r"^'*\s*([+-]([$€£¥]?[0-9., ]+([eE][+-]?[0-9]+)?%?|(?i:inf|infinity|nan))|@[^\s!-,/:-@[-^`{-~]+)\s*$"
+_MAY_START = np.array([character in b"'=+@- \t\r\n\f" for character in range(256)])
 
 
 def _is_formula(text: str) -> bool:
@@ -24,6 +27,18 @@ def _are_formulas(cells: Any) -> Any:
     import pyarrow.compute as pc
 
     return pc.and_not(pc.match_substring_regex(cells, _SIGNED), pc.match_substring_regex(cells, _HARMLESS))
+
+
+def may_hold_formulas(column: Any) -> bool:
+    """A look at the first bytes of an Arrow column's cells. Importing Arrow's kernels would slow a small run."""
+    if column.type != "string":
+        return "string" in str(column.type) or "binary" in str(column.type)
+    for cells in column.chunks:
+        _, offsets, text = cells.buffers()
+        starts = np.frombuffer(offsets, np.int32)[cells.offset :][: len(cells)] if text and len(cells) else None
+        if starts is not None and _MAY_START[np.frombuffer(text, np.uint8).take(starts, mode="clip")].any():
+            return True
+    return False
 
 
 def guard_column(cells: Any) -> tuple[Any, int]:

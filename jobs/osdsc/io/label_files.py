@@ -134,7 +134,7 @@ def _write_csv_rows(stream: IO[bytes], frame: pa.Table) -> int:
     for place, field in enumerate(frame.schema):
         if pa.types.is_nested(field.type):
             raise InputError(f"CSV cannot hold the column {field.name!r}, of {field.type}: write to a .parquet file")
-        if "string" in str(field.type) or "binary" in str(field.type):
+        if formulas.may_hold_formulas(frame[place]):
             cells, count = formulas.guard_column(frame[place].cast(pa.large_string()).combine_chunks())
             frame, n_guarded = frame.set_column(place, field.name, cells), n_guarded + count
     for batch in frame.to_batches(1 << 16):

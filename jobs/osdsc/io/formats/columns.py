@@ -45,6 +45,8 @@ class Selection:
         self.empty = [title for title, reason in self.left_out.items() if reason == "empty"]
         self.judged = set(titles) - set(self.empty)
         self.is_sparse = any(column.is_sparse for column in self.features)
+        if self.is_sparse and self.columns.kinds:
+            raise InputError("categories and dates cannot be features beside a sparse vector")
 
     def without(self, ids: list[str]) -> "Selection":
         """These features have turned out to number the rows."""
@@ -82,9 +84,8 @@ class Selection:
             zip(accumulate((column.width for column in self.features), initial=0), self.features, strict=False)
         )
         categories = {place: column.sample for place, column in placed if column.kind == "text"}
-        return Columns(
-            self.feature_names or (), categories, tuple(place for place, column in placed if column.kind == "date")
-        )
+        days = tuple(place for place, column in placed if column.kind == "date")
+        return Columns(self.feature_names or (), categories, days, has_vector=self.feature_names is None)
 
     @property
     def passed_on(self) -> list[str]:

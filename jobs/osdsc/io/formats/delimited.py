@@ -110,7 +110,9 @@ class DelimitedFile:
             content = re.sub(re.escape(layout.delimiter.encode()) + b" +", layout.delimiter.encode(), content)
         # Arrow builds a lookup table of these for every column, of a kilobyte a word.
         letters = content.translate(None, b"0123456789.-" + layout.delimiter.encode()) if len(types) > _WIDE else None
-        missing = [word for word in (*MISSING, *self.spec.missing) if letters is None or word.strip(".-").encode() in letters]
+        missing = [
+            word for word in (*MISSING, *self.spec.missing) if letters is None or word.strip(".-").encode() in letters
+        ]
         frame = csv.read_csv(
             pa.BufferReader(content),
             csv.ReadOptions(column_names=self.titles, use_threads=False, block_size=len(content) + 1),

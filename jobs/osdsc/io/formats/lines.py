@@ -44,7 +44,7 @@ def open_text(uri: str, spec: DataSpec) -> Iterator[tuple[Any, Any]]:
         if spec.format == "xlsx":
             from osdsc.io.formats.workbooks import sheet_as_csv
 
-            text = io.BytesIO(sheet_as_csv(stored.read(), spec.sheet))
+            text = io.BytesIO(sheet_as_csv(stored.read(), spec.sheet, spec.decimal or "."))
         elif codecs.lookup(spec.encoding).name != "utf-8":
             text = codecs.EncodedFile(text, "utf-8", spec.encoding)
         yield text, stored

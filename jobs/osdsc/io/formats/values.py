@@ -35,7 +35,7 @@ _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 _UNIT = re.compile(r"^[-(]?([$€£¥])|^[-+\u2212(]?[\d., ]*\d\)?\s?([%€£]|°?[^\W\d_]{1,4}(?:/[a-z]{1,3})?)$")
 _SIGNS = ("$", "€", "£", "¥", "}")
 """Units that change no value, so that a cell may lack them. networkx ends a weight with a brace."""
-_MAGNITUDES = {"k", "K", "m", "M", "B", "bn"}
+_ABRIDGED = re.compile(r"[-+]?[$€£¥]?\d[\d.,]*\s?(?i:[kmbt]|mn|bn|mio|thousand|million|billion)\+?")
 WRAPPING = r"""\b(dtype|device|grad_fn)=[^,)]*|\b[A-Za-z_][\w.]*\(|[\[\](){},;|'"]"""
 """What stands around and between the numbers of a vector, as Python, R, Postgres and JSON write one."""
 _NOT_FLAT = re.compile(r"\d\s*,\s*\[|\d,\d+[;|]")
@@ -160,10 +160,9 @@ def describe(name: str, sample: Sequence[str], missing: Collection[str] = ()) ->
     if units.total() > len(cells) / 2:
         unit = units.most_common(1)[0][0]
     # Amounts in several units are still amounts, to be refused. Codes such as 12A and 7C are not.
-    are_amounts = units.keys() <= _MAGNITUDES or all("." in word for word in words)
-    words = [
-        word for word in words if not is_number(word.replace(unit, "", 1)) and not (are_amounts and _UNIT.match(word))
-    ]
+    words = [word for word in words if not is_number(word.replace(unit, "", 1)) and not _ABRIDGED.fullmatch(word)]
+    if any("." in word for word in words):
+        words = [word for word in words if not _UNIT.match(word.lstrip("$€£¥"))]
     if _are_strays(words, cells) and not _ID_NAME.fullmatch(name):
         return Column(name, "number", unit=unit)
     return Column(name, "text", "text", sample=tuple(cell[:200] for cell in cells[:200]))

@@ -105,7 +105,7 @@ def to_matrix(vectors: pa.Array, column: Column) -> Any:
         inside = pc.utf8_trim(pc.replace_substring(vectors, ",", " "), "[]{} \t\r\n")
         if pc.any(pc.match_substring_regex(inside, r"""[\[(;|'"]""")).as_py():
             inside = pc.utf8_trim_whitespace(pc.replace_substring_regex(vectors, WRAPPING, " "))
-        is_absent = pc.is_in(inside, pa.array(MISSING if column.width > 1 else [""], inside.type))
+        is_absent = pc.match_substring_regex(inside, f"^({'|'.join(map(re.escape, MISSING))})$")
         vectors = pc.ascii_split_whitespace(pc.if_else(is_absent, None, inside))
     lengths, values = _unnested(vectors)
     _check_width(lengths, column)

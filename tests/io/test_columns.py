@@ -217,3 +217,10 @@ def test_dates_in_another_order_are_read_if_only_one_fits(write, cells):
     assert read(write({"day": cells, "x": 1.5}), columns="day").points.tolist() == [[12], [1]]
     with pytest.raises(InputError, match="write dates as 2024-01-31"):
         read(write({"day": ["01/02/2024", "03/04/2024"], "x": 1.5}), columns="day")
+
+
+def test_an_id_in_an_array(tmp_path):
+    np.save(tmp_path / "a.npy", np.c_[VECTORS[:, :2], rng.permutation(40)])
+    table = read(tmp_path / "a.npy")
+    np.testing.assert_array_equal(table.points, VECTORS[:, :2])
+    assert "column3 (row numbers)" in notes(table)

@@ -137,6 +137,16 @@ def test_a_header_of_numbers_is_never_a_row(save, titles):
     assert (len(read(path, header=True)), len(read(path, header=False))) == (60, 61)
 
 
+def test_fractions_above_whole_numbers_may_be_a_header(save):
+    with pytest.raises(InputError, match="--header or --no-header"):
+        read(save("400.5,410.5\n" + "".join(f"{row * 37 % 900},{row * 91 % 900}\n" for row in range(40))))
+
+
+def test_words_that_look_like_comments_or_totals_are_rows(save):
+    assert len(read(save("a\t1.5\nb\t2.5\ntotal\t0.5\n"))) == 3
+    assert read(save("#x #y\n#y z\nz #x\n"), graph=True).ids.to_pylist() == ["#x", "#y", "z"]
+
+
 def test_the_summary_counts_lines_that_are_no_rows(save):
     table = read(save('Survey\n\nname,x,y\na,1,2\n\n# later\n"b\nc",3,4\n,,\nd,5,6\nTotal,9,12\n'))
     assert table.points.tolist() == [[1, 2], [3, 4], [5, 6]]
@@ -167,6 +177,11 @@ def test_quotes_as_spark_escapes_them(save, text):
     quoted = text.replace("\\", "\\\\").replace('"', '\\"')
     table = read(save("name,x,y\n" + f'"{quoted}",1.5,2\n"C:\\",3.5,4\nplain,5.5,6\n' * 9), id="name")
     assert table.ids.to_pylist() == [text, "C:\\", "plain"] * 9
+
+
+def test_escaped_quotes_in_a_field_of_two_lines(save):
+    table = read(save("x,name\n" + '1.5,"say \\"hi\\",\nthen go"\n' * 9), id="name")
+    assert table.ids.to_pylist() == ['say "hi",\nthen go'] * 9
 
 
 @pytest.fixture

@@ -73,8 +73,9 @@ class Source:
         self.imputer: Imputer | None = None
         """What filled the gaps, once rows have been read."""
         self.name = spec.path or spec.dataset or "the generated data"
-        if hasattr(reader, "selection") and not spec.columns and (ids := self._numbering_columns()):
-            reader.adopt(reader.selection.without(ids))
+        with reading(self.name):
+            if not spec.columns and reader.n_features > 1 and (ids := self._numbering_columns()):
+                reader.leave_out(ids)
         self.columns, self.doubts = reader.columns._replace(names=reader.feature_names or ()), reader.doubts
         self.n_features, self.feature_names = reader.n_features, reader.feature_names
         self.is_sparse, self.row_bytes, self.notes = reader.is_sparse, reader.row_bytes, reader.notes
@@ -84,28 +85,27 @@ class Source:
         if not self.n_features:
             raise InputError(f"{self.name} has no numeric column to cluster. {' '.join(self.notes)}".strip())
 
-    def _numbering_columns(self) -> list[str]:
+    def _numbering_columns(self) -> list[int]:
         """Whole numbers that never repeat, though they fill most of their range, are ids in whatever order."""
-        features = self._reader.selection.features if self._reader.feature_names else []
-        samples = {
-            place: set(map(int, column.sample))
-            for place, column in enumerate(features)
-            if column.kind == "number" and 10 <= len(column.sample) == len(set(column.sample))
+        reader, ids = self._reader, []
+        distinct = {
+            place: some
+            for place, some in reader.whole_numbers(self._files[0]).items()
+            if 10 <= len(some) == len(set(some))
         }
-        places = [place for place, some in samples.items() if max(some) - min(some) < 2 * self._total_rows]
-        if not places or len(features) == 1:
+        places = [place for place, some in distinct.items() if max(some) - min(some) < 2 * self._total_rows]
+        if not places:
             return []
-        limit = min(ID_ROWS, max(self.spec.rows or ID_ROWS, 100), 1 + 4 * MEDIAN_CELLS // len(features))
-        with reading(self.name):
-            points = self._reader.read_all(self._files[:1], limit).points[:limit, places]
-        ids = []
+        limit = min(ID_ROWS, max(self.spec.rows or ID_ROWS, 100), 1 + 4 * MEDIAN_CELLS // reader.n_features)
+        points = reader.read_all(self._files[:1], limit).points[:limit, places]
         for place, cells in zip(
             places, (points if isinstance(points, np.ndarray) else points.toarray()).T, strict=True
         ):
-            count, span = len(cells := cells[np.isfinite(cells)]), np.ptp(cells) + 1
+            cells = cells[np.isfinite(cells)].astype(float)
+            count, span = len(cells), np.ptp(cells) + 1
             is_dense = span == count or 20 * span < min(count**2, 40 * self._total_rows)  # Chance would give ten ties.
-            ids += [features[place].name] * bool(is_dense and len(np.unique(cells)) == count)
-        return ids if len(ids) < len(features) else ids[:1]
+            ids += [place] * bool(is_dense and len(np.unique(cells)) == count)
+        return ids if len(ids) < reader.n_features else ids[:1]
 
     @property
     def inputs(self) -> list[File]:

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from osdsc.errors import InputError
+from osdsc.features.columns import TABLE_COLUMNS
 from osdsc.io import names, storage
 from osdsc.io.formats.reader import Reader, Span
 from osdsc.io.formats.stored import Header, StoredArray, ZippedArray
@@ -108,6 +110,19 @@ class ArrayReader(Reader):
         self._features = [column for column in dict.fromkeys(wanted) if column not in barred]
         self.feature_names = self._titles and tuple(every[column] for column in self._features)
         self.notes += (f"Features: {listed(every[column] for column in self._features)}.",)
+
+    def whole_numbers(self, file: File) -> dict[int, Sequence[float]]:
+        if self._width > TABLE_COLUMNS:
+            return {}
+        cells = self.read(Span(file.uri, 0, 200)).points.T
+        return {place: column.tolist() for place, column in enumerate(cells) if (column == np.rint(column)).all()}
+
+    def leave_out(self, ids: list[int]) -> None:
+        places, every = self._features or list(range(self._width)), self._titles or names.numbered(self._width)
+        self._features = [column for place, column in enumerate(places) if place not in ids]
+        self.feature_names = self._titles and tuple(every[column] for column in self._features)
+        self.n_features = len(self._features)
+        self.notes += (f"Left out: {listed(every[places[place]] for place in ids)} (row numbers).",)
 
     def _header(self, uri: str) -> Header:
         header = self._array(uri, self._member).header()

@@ -83,7 +83,7 @@ class DelimitedFile:
             content, skipped = self._without_footer(chunk.content) if chunk.is_last else (chunk.content, Counter())
             if chunk.offset == layout.skip_bytes and chunk.content:
                 skipped += {"above the table": layout.skip_lines - layout.has_header, HEADER: int(layout.has_header)}
-            if layout.is_quoted and b"\\" in content:
+            if layout.is_quoted and b"\\" in content and b'\\"' in content:
                 content = double_quotes(content, layout.delimiter, len(self.titles))
             try:
                 batch, others = self._parse_quickly(content, types)
@@ -206,7 +206,13 @@ class DelimitedFile:
         content, skipped = content[:end], Counter({BLANK: count_lines(content[end:].rstrip(b"\x1a")) - bool(end)})
         start = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
         total = _TOTAL.search(content[start:])
-        if total and start and total[1] not in content[:start] and self._numeric:
+        if (
+            total
+            and start
+            and total[1] not in content[:start]
+            and self._numeric
+            and (self.layout.has_header or not total[1].islower())
+        ):
             content, above = self._without_footer(content[:start])
             return content, +skipped + above + Counter({f"of totals ({total[1].decode()})": 1})
         return content, +skipped

@@ -21,6 +21,7 @@ SPACE = " "
 COMMENTS = ("#", "%", "//", "```")
 MOST_TITLE_LINES = 200
 SAMPLE_CELLS = 10_000
+_ESCAPED_ROW = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+"|[^\r\n])*+(?:\r\n?|\n|\Z)', re.DOTALL)
 _WORD = re.compile(r"[^ \t\r\n]+")
 _QUOTED_WORD = re.compile(r'"((?:[^"]|"")*)"(?![^ \t\r\n])|([^ \t\r\n]+)')
 
@@ -67,18 +68,21 @@ def split_rows(
 
 
 def double_quotes(content: bytes, delimiter: str, width: int | None = None) -> bytes:
-    """Spark's \\" becomes "" on each line that is a whole row only when it is read so."""
+    """Spark's \\" becomes "" in each row that is whole only when it is read so."""
 
     def is_row(line: bytes) -> bool:
         with suppress(csv.Error):
             return width in (None, len(next(csv.reader([line.decode()], delimiter=delimiter, strict=True))))
         return False
 
-    def doubled(line: bytes) -> bytes:
-        other = re.sub(rb'\\(["\\])', lambda found: found[1].replace(b'"', b'""'), line)
-        return other if not is_row(line) and is_row(other) else line
+    def doubled(text: bytes) -> bytes:
+        if b'\\"' not in text or is_row(text):
+            return text
+        if is_row(other := re.sub(rb'\\(["\\])', lambda found: found[1].replace(b'"', b'""'), text)):
+            return other
+        return b"".join(map(doubled, lines)) if len(lines := text.splitlines(keepends=True)) > 1 else text
 
-    return b"".join(doubled(line) if b'\\"' in line else line for line in content.splitlines(keepends=True))
+    return b"".join(map(doubled, _ESCAPED_ROW.findall(content)))
 
 
 def find_layout(
@@ -92,8 +96,8 @@ def find_layout(
     last_lines = "".join(lines[len(lines) // 2 :][-20:])
     is_padded = delimiter == SPACE or last_lines.count(f"{delimiter} ") > last_lines.count(delimiter) / 2
     is_quoted = spec.quotes is not False
-    if is_quoted:
-        lines = [double_quotes(line.encode(), delimiter).decode() if '\\"' in line else line for line in lines]
+    if is_quoted and any('\\"' in line for line in lines):
+        lines = [line.decode() for line in double_quotes("".join(lines).encode(), delimiter).splitlines(keepends=True)]
     rows = [
         row for row in split_rows(lines[skip:], delimiter, is_padded, is_quoted, 0, skip) if "".join(row.cells).strip()
     ]
@@ -144,8 +148,8 @@ def _is_one_column_of_decimal_commas(lines: list[str]) -> bool:
 
 
 def _find_delimiter(lines: list[str]) -> str:
-    """Of the delimiters that nearly all lines have equally often, the one that yields numbers: 1,5;2,5 is regular both ways."""
-    lines = re.sub(r'"[^"]*"(?![^\s,;|"])', "0", "".join(lines)).splitlines()
+    """Of the delimiters that most lines have equally often, the one that yields numbers: 1,5;2,5 has two."""
+    lines = re.sub(r'"(?:[^"\\]++|\\"|\\)*"(?![^\s,;|"])', "0", "".join(lines)).splitlines()
     lines = [line for line in lines if line.strip(" \t,;|")]
     lines = [line for line in lines if not line.startswith(COMMENTS)] or lines
     if _is_one_column_of_decimal_commas(lines):
@@ -199,15 +203,13 @@ def _stands_apart(numbers: list[str], below: list[list[str]]) -> bool:
     is_far = all(
         max(low - value, value - high) > 3 * (high - low) > 0 for value, (low, high) in zip(values, bounds, strict=True)
     )
-    is_rounder = (
-        max(map(decimals, numbers))
-        < sorted(decimals(cell) for cells in below for cell in cells)[len(below) * len(numbers) // 20]
-    )
+    ours, theirs = list(map(decimals, numbers)), sorted(decimals(cell) for cells in below for cell in cells)
+    is_rounder = max(ours) < theirs[len(theirs) // 20]
     if len(numbers) == 1:  # pandas heads a series with 0.
         return is_rounder and (is_far or numbers == ["0"])
-    is_measured = any(decimals(cell) for cells in below for cell in cells) or len(values) > 4
-    is_patterned = (is_even(values) and is_measured and not any(map(is_even, rows))) and (len(values) > 3 or is_rounder)
-    return is_far or is_rounder or is_patterned or (len(values) > 7 and not any(map(is_in_order, rows)))
+    is_patterned = is_even(values) and len(values) > (3 if theirs[-1] else 4) and not any(map(is_even, rows))
+    is_only_ordered = len(values) > 7 and not any(map(is_in_order, rows))
+    return is_far or is_rounder or min(ours) > theirs[-1] or is_patterned or is_only_ordered
 
 
 class _Top:
@@ -315,6 +317,7 @@ class _Top:
             filled = sum(bool(cell.strip()) for cell in row.cells)
             is_title = (len(row.cells) != self._width and len(numbers) <= len(words)) or (filled == 1 and bool(words))
             is_comment = row.is_comment and (len(row.cells) != self._width or len(numbers) <= len(words))  # #DIV/0!
+            is_comment &= len(row.cells) != self._width or bool(self._numeric) or row.cells[0] in COMMENTS  # A #tag
             is_size = row.cells[1:] == [str(self._width - 1)] and row.cells[0].isdecimal() and 0 not in self._numeric
             if self._is_data(row) or not (is_comment or is_size or (is_title and (filled == 1 or not strict))):
                 return skip and row.line

@@ -6,7 +6,7 @@ import csv
 import lzma
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -78,6 +78,16 @@ class Reader(ABC):
         self.has_truth_column, self.is_sparse = selection.truth is not None, selection.is_sparse
         self.selection, self.columns, self.doubts = selection, selection.columns, selection.doubts
         self.row_bytes = selection.width * selection.dtype().itemsize
+
+    def whole_numbers(self, file: File) -> dict[int, Sequence[float]]:
+        """The first values of each feature that holds whole numbers there, and so may be an id."""
+        features = self.selection.features if hasattr(self, "selection") and self.feature_names else []
+        return {
+            place: list(map(int, column.sample)) for place, column in enumerate(features) if column.kind == "number"
+        }
+
+    def leave_out(self, ids: list[int]) -> None:
+        self.adopt(self.selection.without([self.selection.features[place].name for place in ids]))
 
     def stands_for(self, files: list[File]) -> list[File]:
         """The files to ask this reader about."""

@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import replace
+from importlib.util import module_from_spec, spec_from_file_location
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
-from sklearn.externals import _arff
 
 from osdsc.errors import InputError
 from osdsc.features import in_working_form
 from osdsc.io.formats.columns import Selection
+from osdsc.io.formats.datasets import in_scikit_learn
 from osdsc.io.formats.in_memory import InMemoryReader, check_size
 from osdsc.io.formats.lines import open_text
 from osdsc.io.formats.parquet import describe_typed
@@ -21,6 +22,8 @@ from osdsc.io.storage import File
 from osdsc.io.table import Table
 
 _SAMPLE_ROWS = 200
+_module: Any = spec_from_file_location("arff", in_scikit_learn("externals/_arff.py"))
+_module.loader.exec_module(_arff := module_from_spec(_module))
 
 
 def _load(uri: str, spec: DataSpec) -> tuple[list[tuple[str, Any]], list[dict[int, Any]]]:

@@ -40,11 +40,15 @@ def open_dataset(spec: DataSpec) -> InMemoryReader:
     return InMemoryReader(table, spec.truth is None or names.locate_truth(spec.truth, [CLASS]) is not None)
 
 
+def in_scikit_learn(path: str) -> Path:
+    """One of its files. Importing it would take far longer than a small run."""
+    return Path(str(cast(ModuleSpec, find_spec("sklearn")).origin)).parent / path
+
+
 def _load(dataset: str) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
     if dataset in OPENML_IDS:
         return *_cached(dataset), None
-    # Importing scikit-learn for its loaders would take far longer than clustering these.
-    folder = Path(str(cast(ModuleSpec, find_spec("sklearn")).origin)).parent / "datasets" / "data"
+    folder = in_scikit_learn("datasets/data")
     if dataset == "digits":
         rows = np.loadtxt(folder / "digits.csv.gz", delimiter=",")
         return rows[:, :-1].copy(), rows[:, -1].astype(int), [f"pixel_{y}_{x}" for y, x in np.ndindex(8, 8)]

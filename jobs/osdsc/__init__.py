@@ -1,5 +1,6 @@
 """Spectral clustering: the stages, the readers, the scores and the job that Spark runs."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,7 +13,5 @@ __all__ = ["SpectralClustering"]
 def __getattr__(name: str) -> type:
     # On first use, since scikit-learn takes longer to import than a small input takes to cluster.
     if name == "SpectralClustering":
-        from osdsc.estimator import SpectralClustering
-
-        return SpectralClustering
+        return import_module("osdsc.estimator").SpectralClustering
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

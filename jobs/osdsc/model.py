@@ -146,7 +146,8 @@ class Model:
         if len(points) <= _EXACT_ROWS:
             return lambda queries: exact.nearest(points, queries, k)
         cells = CellIndex(points, self.seed)
-        probes = choose_probes(cells, exact_sample(points, k, self.seed))
+        # Three times what a graph needs, where a near miss matters less than it does in a vote of five.
+        probes = 3 * choose_probes(cells, exact_sample(points, k, self.seed))
         return lambda queries: cells.search(queries, k, probes)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,12 +11,12 @@ from pydantic import Field, PositiveInt, model_validator
 
 from osdsc.errors import InputError
 from osdsc.io.spec import DataSpec
+from osdsc.runtime.wording import choices_text
 from osdsc.settings import Clustering, Section
 from osdsc.trials.trial import Output, Trial, absolute
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.config.master import NO_MASTER
 from osdsc_cli.config.yaml_tree import Node, entries_of, locate, node_at, read_yaml, section_of, validate, with_value
-from osdsc_cli.wording import choices_text
 
 MAX_TRIALS = 10_000
 EMR = "emr"

@@ -161,7 +161,8 @@ class RunFolder:
             storage.write_bytes(str(self.path / SUMMARY), to_csv(summary_rows(rows, self.experiment.swept_keys)))
 
     def write_report(self) -> Path:
-        from osdsc_cli.report import Entry, write_report
+        from osdsc.report.measures import Entry
+        from osdsc.report.page import write_report
 
         entries = [Entry(each.chosen, each.repeat, each.trial, self.result(each)) for each in self.experiment.trials]
         write_report(self.path / REPORT, self.experiment.name, entries)

@@ -31,7 +31,8 @@ def run_once(trial: Trial, master: str | None, report: str | None = None) -> Tri
             say(result.traceback)
         raise (InputError if result.bad_input else OsdscError)(result.error)
     if report:
-        from osdsc_cli.report import Entry, write_report
+        from osdsc.report.measures import Entry
+        from osdsc.report.page import write_report
 
         write_report(report, Path(trial.data.path or "").name, [Entry({}, 0, trial, result)])
     return result

@@ -7,11 +7,11 @@ from itertools import groupby
 from typing import Any
 
 from osdsc.io.formulas import guard
+from osdsc.report.spread import spread_of
 from osdsc.runtime.stopwatch import STAGES
 from osdsc.scores import Scores
 from osdsc.trials.result import TrialResult
 from osdsc_cli.config.experiment import PlannedTrial
-from osdsc_cli.spread import spread_of
 
 Row = dict[str, Any]
 

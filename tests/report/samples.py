@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from osdsc.report.measures import Entry
 from osdsc.scores import Scores, score
 from osdsc.trials.overview import overview_of
 from osdsc.trials.result import TrialResult
 from osdsc.trials.trial import Trial
-from osdsc_cli.report import Entry
 
 TRIAL = Trial(data={"dataset": "iris"})
 MARKUP = '<img src="x.png">&amp;</title>' + "W" * 80

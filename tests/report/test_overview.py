@@ -7,10 +7,10 @@ from sklearn.manifold import trustworthiness
 from sklearn.metrics import confusion_matrix, silhouette_samples
 
 from osdsc.pipeline import cluster_points
+from osdsc.report.tsne import tsne
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
 from osdsc.trials.overview import SAMPLE_ROWS, overview_of, stratified_sample
-from osdsc_cli.report.tsne import tsne
 from tests.report.samples import blobs
 
 

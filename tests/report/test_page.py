@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from osdsc.report.measures import Entry
+from osdsc.report.page import write_report
 from osdsc.trials.trial import Trial
-from osdsc_cli.report import Entry, write_report
 from tests.report.samples import TRIAL, blobs, clustered, failed, large_grid, swept, thousand_clusters
 
 NEIGHBORS = "clustering.n_neighbors"

@@ -119,6 +119,7 @@ def test_score_measures_in_the_same_space_as_one_process(run, tmp_path):
     pq.write_table(pa.table(list((points * [1, 1e3, 1e6]).T), ["age", "weight", "income"]), tmp_path / "in.parquet")
     np.save(tmp_path / "labels.npy", truth)
     trial = {"data": {"path": str(tmp_path / "in.parquet")}, "labels": str(tmp_path / "labels.npy")}
+    trial["task"] = "score"
     there, here = run(**trial), run_in_process(Trial(**trial))
     assert there.scores.silhouette == pytest.approx(here.scores.silhouette)
     assert there.scores.silhouette > 0.3  # In the raw units, the last column would drown the other two.

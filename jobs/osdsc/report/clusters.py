@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from osdsc.report import charts, scatter
+from osdsc.report.charts import Bar, Plot
+from osdsc.report.markup import Content, Html, figure, folded, section, table, tag
+from osdsc.runtime import wording
 from osdsc.runtime.wording import counted
 from osdsc.trials.overview import Overview, Profile, Trait
 from osdsc.trials.result import TrialResult
-from osdsc_cli import wording
-from osdsc_cli.report import charts, scatter
-from osdsc_cli.report.charts import Bar, Plot
-from osdsc_cli.report.markup import Content, Html, figure, folded, section, table, tag
 
 _LISTED = 16  # clusters beside the map
 _MATRIX_SIDE = 24

@@ -7,11 +7,11 @@ from typing import Any
 
 from osdsc import __version__
 from osdsc.io import storage
+from osdsc.report import answer, clusters, sweep
+from osdsc.report.markup import Content, Html, figure, section, tag
+from osdsc.report.measures import Entry, Setting, group, swept_keys
+from osdsc.runtime import wording
 from osdsc.settings import Clustering
-from osdsc_cli import wording
-from osdsc_cli.report import answer, clusters, sweep
-from osdsc_cli.report.markup import Content, Html, figure, section, tag
-from osdsc_cli.report.measures import Entry, Setting, group, swept_keys
 
 _NOTHING_FROM_OUTSIDE = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 

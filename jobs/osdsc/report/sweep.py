@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from osdsc.report import charts, measures
+from osdsc.report.answer import with_spread
+from osdsc.report.charts import Axis, Bar, Plot
+from osdsc.report.markup import Content, Html, figure, section, table, tag
+from osdsc.report.measures import Entry, Measure, Setting, group, is_number, measured
+from osdsc.runtime import wording
 from osdsc.runtime.stopwatch import STAGES, Stage
-from osdsc_cli import wording
-from osdsc_cli.report import charts, measures
-from osdsc_cli.report.answer import with_spread
-from osdsc_cli.report.charts import Axis, Bar, Plot
-from osdsc_cli.report.markup import Content, Html, figure, section, table, tag
-from osdsc_cli.report.measures import Entry, Measure, Setting, group, is_number, measured
 
 _SPENT = (measures.TIME, measures.MEMORY, measures.MB_SECONDS, measures.COST)
 _SCORES = (measures.ARI, measures.NMI, measures.SILHOUETTE)

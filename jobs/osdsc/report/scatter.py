@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from osdsc.report import charts
+from osdsc.report.charts import Axis, Plot
+from osdsc.report.markup import Content, Html, figure, tag
+from osdsc.report.tsne import tsne
+from osdsc.runtime import wording
 from osdsc.runtime.wording import counted
 from osdsc.trials.overview import DESCRIBED_CLUSTERS, Overview
-from osdsc_cli import wording
-from osdsc_cli.report import charts
-from osdsc_cli.report.charts import Axis, Plot
-from osdsc_cli.report.markup import Content, Html, figure, tag
-from osdsc_cli.report.tsne import tsne
 
 _MOST_VIOLINS = 12
 _MOST_PAIRED = 5

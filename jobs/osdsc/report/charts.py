@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from osdsc_cli import wording
-from osdsc_cli.report.markup import Content, Html, tag
+from osdsc.report.markup import Content, Html, tag
+from osdsc.runtime import wording
 
 # Ordered so that neighbours in the list differ in lightness as well as in hue.
 _PALETTE = (

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from osdsc.runtime.wording import counted
-from osdsc_cli import wording
-from osdsc_cli.report.markup import Content, Html, folded, tag
-from osdsc_cli.report.measures import (
+from osdsc.report.markup import Content, Html, folded, tag
+from osdsc.report.measures import (
     ACCURACY,
     ARI,
     COST,
@@ -21,6 +19,8 @@ from osdsc_cli.report.measures import (
     is_number,
     measured,
 )
+from osdsc.runtime import wording
+from osdsc.runtime.wording import counted
 
 _CHANCE_ARI = 0.05
 _UNSTEADY_ARI = 0.1

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from osdsc.report.spread import Spread, spread_of
+from osdsc.runtime import wording
 from osdsc.trials.result import TrialResult
 from osdsc.trials.trial import Trial
-from osdsc_cli import wording
-from osdsc_cli.spread import Spread, spread_of
 
 
 class Entry(NamedTuple):

@@ -69,9 +69,15 @@ class FeatureMap(NamedTuple):
     def _shift(self, rows: NDArray[np.number]) -> NDArray[np.number]:
         rows = self.reshaping.apply(rows)
         if self.cosine:
-            rows = rows / np.maximum(np.abs(rows, dtype=np.float64).max(axis=1, keepdims=True), 1e-300)
-            rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
-        if self.center is not None:
+            rows = np.array(rows, np.float64, order="C")
+            lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+            if (extreme := ~((lengths > 1e-140) & (lengths < 1e140))).any():  # Their squares leave float64's range.
+                rows[extreme] /= np.maximum(np.abs(rows[extreme]).max(axis=1, keepdims=True), 1e-300)
+                lengths[extreme] = np.maximum(np.linalg.norm(rows[extreme], axis=1), 1)
+            rows /= lengths[:, None]
+            if self.center is not None:
+                rows -= self.center
+        elif self.center is not None:
             rows = rows - self.center
         return rows if self.scales is None else rows / self.scales
 
@@ -121,11 +127,10 @@ def fit_feature_map(rows: Matrix, settings: Clustering, columns: Columns = NO_CO
 def _fit_dense(sample: NDArray[np.number], settings: Clustering, columns: Columns) -> FeatureMap:
     cosine, reshaping = settings.metric == "cosine", fit_reshaping(sample, columns, settings)
     rows = FeatureMap(cosine, reshaping=reshaping)._shift(sample)
-    center = np.median(rows[:: len(rows) // _MEDIAN_ROWS + 1], axis=0)
-    centered = np.subtract(rows, center, dtype=np.float64)
+    center = np.median(some := rows[:: len(rows) // _MEDIAN_ROWS + 1], axis=0)
     scales = None if cosine else reshaped_scales(rows, reshaping, columns, settings)
     if scales is None and settings.sigma is None and settings.gamma is None:
-        spread = float(np.median(np.abs(centered[:: len(rows) // _MEDIAN_ROWS + 1]).max(axis=1)))
+        spread = float(np.median([np.abs(np.subtract(row, center, dtype=np.float64)).max() for row in some]))
         if spread and not SAFE_SPREADS[0] < spread < SAFE_SPREADS[1]:
             scales = np.full(len(center), spread)
     axes = None
@@ -133,7 +138,7 @@ def _fit_dense(sample: NDArray[np.number], settings: Clustering, columns: Column
         from osdsc.features.projection import principal_axes  # It brings in numba, which scoring does without.
 
         width = None if settings.project == "auto" else settings.project
-        axes = principal_axes(centered if scales is None else centered / scales, width)
+        axes = principal_axes(np.subtract(rows, center, dtype=np.float64) / (1 if scales is None else scales), width)
     if rows.dtype == np.float32 and scales is None and axes is None:
         return FeatureMap()  # Distances come from differences, so centring alone would gain nothing.
     exact_in_float32 = rows.dtype == np.float32 or rows.dtype.itemsize <= 2

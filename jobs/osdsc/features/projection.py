@@ -30,15 +30,19 @@ def principal_axes(centered: NDArray[np.float64], width: int | None) -> NDArray[
     lengths = np.sqrt(np.einsum("ij,ij->i", centered, centered))
     reach = _FAR * np.median(lengths) or lengths.max() or 1.0
     sample = centered / np.maximum(lengths, reach)[:, None]
+    del centered
     sample -= sample.mean(axis=0)
     total, rank = float(np.vdot(sample, sample)) or 1.0, max(_BLOCK_AXES, 2 * (width or 0))
     while True:
-        variances, axes = _spectrum(sample, rank)
+        has_few_rows = n <= 2 * rank < dims  # The rows' products have the same spectrum, in far less memory.
+        variances, axes = _spectrum(sample.T if has_few_rows else sample, rank)
+        variances = variances[:rank] if has_few_rows else variances
         wanted = width or _spikes(variances / total, n, dims) or _enough(variances / total, most)
         if not width and wanted > most:
             return None
         if width or wanted <= len(variances):
-            return np.ascontiguousarray(axes[:, :wanted], np.float32)
+            axes = np.linalg.qr(sample.T @ axes[:, :wanted])[0] if has_few_rows else axes[:, :wanted]
+            return np.ascontiguousarray(axes, np.float32)
         rank *= 2
 
 

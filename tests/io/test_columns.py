@@ -143,6 +143,7 @@ def test_vectors_in_any_spelling_or_nesting(write, spell, suffix):
         (lambda row: {"indices": [*range(32)], "values": row}, "jsonl"),
         (lambda row: [{"weight": value} for value in row], "parquet"),
         (lambda row: [{"weight": value} for value in row], "jsonl"),
+        *((lambda row: {"x": row[0], "y": row[1]}, suffix) for suffix in ("csv", "jsonl", "parquet")),
     ],
 )
 def test_vectors_that_cannot_be_read_stop_the_run(write, spell, suffix):
@@ -157,6 +158,17 @@ def test_vectors_that_cannot_be_read_stop_the_run(write, spell, suffix):
 )
 def test_other_text_is_no_vector(write, text):
     assert read(write({"n_tokens": TOKENS, "v": text})).feature_names == ("n_tokens",)
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_an_interval_is_no_vector(write, right):
+    path = write({"x": VECTORS[:, 0], "bin": pd.cut(VECTORS[:, 0], 4, right=right)})
+    assert read(path).feature_names == ("x",)
+
+
+def test_names_of_ids_in_one_letter_case(write):
+    path = write(dict.fromkeys(["customerid", "USERID", "paid", "humid"], TOKENS))
+    assert read(path).feature_names == ("paid", "humid")
 
 
 def test_nested_values_beside_a_vector_are_left_out(write):

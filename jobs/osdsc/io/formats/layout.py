@@ -105,7 +105,7 @@ def find_layout(
         row.cells[:] = ["NA" if cell.strip() in spec.missing else cell for cell in row.cells]
     if not rows:
         raise InputError(f"{uri} has no rows")
-    body = _lower_half([row for row in rows if not row.is_comment] or rows)
+    body = _lower_half(_without_comments(rows, [row.is_comment for row in rows]))
     width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
     top = _Top(uri, rows, [row.cells for row in body if len(row.cells) == width], known, numbered_header)
     if spec.header is False or (spec.header and spec.skip_rows is not None):
@@ -135,6 +135,12 @@ def find_layout(
     return layout, [[cells[place] for cells in sample] for place in range(len(titles))]
 
 
+def _without_comments(items: list, are_comments: list[bool]) -> list:
+    """Where nothing else is below a header, they are rows whose names start so, as #ff8800 does."""
+    plain = [item for item, is_comment in zip(items, are_comments, strict=True) if not is_comment]
+    return items if len(plain) < 2 and all(are_comments[1:]) else plain
+
+
 def _lower_half(items: list) -> list:
     """Clear of any title, and few enough to look at closely."""
     return items[len(items) // 2 :][-30:]
@@ -151,7 +157,7 @@ def _find_delimiter(lines: list[str]) -> str:
     """Of the delimiters that most lines have equally often, the one that yields numbers: 1,5;2,5 has two."""
     lines = re.sub(r'"(?:[^"\\]++|\\"|\\)*"(?![^\s,;|"])', "0", "".join(lines)).splitlines()
     lines = [line for line in lines if line.strip(" \t,;|")]
-    lines = [line for line in lines if not line.startswith(COMMENTS)] or lines
+    lines = _without_comments(lines, [line.startswith(COMMENTS) for line in lines])
     if _is_one_column_of_decimal_commas(lines):
         return SPACE
     top, lines = lines[:MOST_TITLE_LINES], _lower_half(lines)
@@ -281,7 +287,11 @@ class _Top:
         first, is_whole = _value(numbers[0]), all(map(str.isdecimal, numbers))
         counts_up = is_whole and list(map(int, numbers)) == list(range(int(first), int(first) + len(numbers)))
         if counts_up and (not first or 1800 < first < 2100) and (len(numbers) > 1 or (is_sure and not first)):
-            if is_sure or len(numbers) > 3 or not all(cell.isdecimal() for cells in below for cell in cells):
+            if (
+                is_sure
+                or len(numbers) > 3
+                or not all(cell.lstrip("-").isdecimal() for cells in below for cell in cells)
+            ):
                 return True
         elif not _stands_apart(numbers, [cells for cells in below if all(map(is_number, cells))]):
             return False

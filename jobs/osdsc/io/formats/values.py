@@ -39,9 +39,10 @@ _ABRIDGED = re.compile(r"[-+]?[$€£¥]?\d[\d.,]*\s?(?i:[kmbt]|mn|bn|mio|thousa
 WRAPPING = r"""\b(dtype|device|grad_fn)=[^,)]*|\b[A-Za-z_][\w.]*\(|[\[\](){},;|'"]"""
 """What stands around and between the numbers of a vector, as Python, R, Postgres and JSON write one."""
 _NOT_FLAT = re.compile(r"\d\s*,\s*\[|\d,\d+[;|]")
+_NUMBERS_BY_KEY = re.compile(r"""\{(\s*['"][^'"]*['"]:\s*-?\d+[.e][-+e\d]+,?){2,}\s*\}""")
 _PACKED = re.compile(r"(?=.*[+/])[A-Za-z\d+/]{128,}=*")
 VECTOR_NAME = re.compile(r"(.*[\W_])?(emb|embeddings?|vec|vectors?)", re.IGNORECASE)
-_ID_NAME = re.compile(r"(.*[\W_])?(?i:id)|.*[a-z]I[dD]")
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(user|cust|customer|client|item|product|order|patient|movie)?id)|.*[a-z]I[dD]")
 _INDEX_NAME = re.compile(r"index|idx|row|rowid|rownames|level_0", re.IGNORECASE)
 _ONCE_UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1|")
 """What pandas, readr and Polars call row numbers that they have read back as a column."""
@@ -174,6 +175,8 @@ def _describe_lists(name: str, cells: list[str]) -> Column | None:
     for cell in cells:
         items, n_fractions = re.sub(WRAPPING, " ", cell[: 1 << 20]).split(), len(re.findall(r"\d\.\d", cell[:2000]))
         is_listed = cell[0] + cell[-1] == "[]" or len(items) >= (2 if cell[-1] in ")}" or n_fractions > 1 else 8)
+        if cell[0] + cell[-1] in ("(]", "[)"):  # An interval, as pandas, R and Postgres write one.
+            continue
         if (
             is_listed
             and not _NOT_FLAT.search(cell)
@@ -181,6 +184,8 @@ def _describe_lists(name: str, cells: list[str]) -> Column | None:
         ):
             lengths.append(len(items))
             has_fractions |= bool(n_fractions)
+        elif _NUMBERS_BY_KEY.fullmatch(cell):
+            n_unreadable += 1
         elif n_fractions > 3 or _NOT_FLAT.search(cell):
             is_mostly_digits = sum(map(str.isdigit, cell[:2000])) > len(cell[:2000]) / 3 and len(items) > 4
             n_unreadable += is_mostly_digits or (cell[0] in "[{" and n_fractions >= 8)

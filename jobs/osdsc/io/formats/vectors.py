@@ -1,5 +1,6 @@
 """A column with a whole vector in each row: Arrow lists, Spark ML vectors, or text such as [1.5, 2]."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from osdsc.features import stays_sparse
-from osdsc.io.formats.values import MISSING, WRAPPING, CellError, Column, describe_vector, is_number, parse_cells
+from osdsc.io.formats.values import MISSING, WRAPPING, CellError, Column, describe, describe_vector, parse_cells
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -36,16 +37,10 @@ def describe_nested(name: str, sample: pa.Array) -> Column:
     lengths, values = _unnested(sample)
     if lengths is not None and is_real(values.type):
         return describe_vector(name, lengths.tolist(), pa.types.is_floating(values.type))
-    if (
-        lengths is not None
-        and is_text(values.type)
-        and len(values)
-        and all(is_number(cell or "0") for cell in values[:50].to_pylist())
-    ):
-        return describe_vector(name, lengths.tolist(), has_fractions=False)
-    # Such as a map of weights, or a list of records.
-    is_vector = len(re.findall(r"\d\.\d", str(sample[:20].to_pylist()))) >= 4 * min(len(sample), 20)
-    return Column(name, "vector", width=0) if is_vector else Column(name, "other", "nested values")
+    column = describe(name, [json.dumps(value, default=str) for value in sample[:50].to_pylist() if value])
+    if column.kind != "vector":
+        return Column(name, "other", "nested values")
+    return column if is_text(values.type) else column._replace(width=0)  # Such as a map of weights.
 
 
 def _is_spark_vector(kind: pa.DataType) -> bool:

@@ -44,9 +44,18 @@ Resources:
     Type: AWS::EC2::Subnet
     Properties:
       VpcId: !Ref Vpc
-      CidrBlock: 10.77.0.0/20
+      # A new zone replaces the subnet, and the new one is created while the old one still has its addresses.
+      CidrBlock: !Select [!Ref Zone, !Cidr [10.77.0.0/16, 6, 12]]
       AvailabilityZone: !Select [!Ref Zone, !GetAZs ""]
       MapPublicIpOnLaunch: true
+      Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
+  # One group for all nodes, to which EMR adds the rules. Left to itself it makes two that name each other, and the
+  # stack could then not be deleted.
+  NodeGroup:
+    Type: AWS::EC2::SecurityGroup
+    Properties:
+      GroupDescription: The nodes of osdsc clusters
+      VpcId: !Ref Vpc
       Tags: [{Key: for-use-with-amazon-emr-managed-policies, Value: "true"}]
   Gateway:
     Type: AWS::EC2::InternetGateway
@@ -173,7 +182,9 @@ Resources:
               - elasticmapreduce:ListClusters
               - elasticmapreduce:ListSupportedInstanceTypes
               - pricing:GetProducts
+              - ec2:DescribeSecurityGroups
               - ec2:DescribeSubnets
+              - ec2:DescribeVpcs
             Resource: "*"
           - Sid: SetIdleTimeout
             Effect: Allow
@@ -181,7 +192,7 @@ Resources:
             NotResource: !Sub arn:${AWS::Partition}:elasticmapreduce:*:*:cluster/j-*
           - Sid: UseRoles
             Effect: Allow
-            Action: ["iam:PassRole", "iam:GetRole", "iam:GetInstanceProfile"]
+            Action: ["iam:PassRole", "iam:GetRole", "iam:ListAttachedRolePolicies", "iam:GetInstanceProfile"]
             Resource: [!GetAtt ServiceRole.Arn, !GetAtt NodeRole.Arn, !GetAtt NodeProfile.Arn]
           - Sid: FirstLaunch
             Effect: Allow
@@ -195,6 +206,7 @@ Outputs:
     Description: Paste this line into a config.
     Value: !Sub >-
       emr: {s3: "s3://${Bucket}/osdsc", region: ${AWS::Region}, subnet: ${Subnet},
+      security_groups: {primary: ${NodeGroup}, workers: ${NodeGroup}},
       service_role: ${ServiceRole}, instance_profile: ${NodeProfile}}
   CallerGroup:
     Description: Members of this IAM group may run osdsc. For a role, attach the group's two policies.

@@ -1,14 +1,15 @@
 #!/bin/bash
 # The EMR bootstrap action. It runs on every node, as user hadoop, before Spark is installed.
 #
-# Usage: install.sh FOLDER PACKAGE SECONDS [WHEELS]
+# Usage: install.sh FOLDER PACKAGE SECONDS IDLE [WHEELS]
 #   FOLDER   where the virtual environment and the compiled kernels go
 #   PACKAGE  the s3:// folder that holds requirements.txt and osdsc.zip
 #   SECONDS  give up after this long: a node that hangs here is billed, and never idle
+#   IDLE     seconds without work after which the primary node powers off, and so ends the cluster
 #   WHEELS   an s3:// folder of wheels, used instead of a package index
 set -euo pipefail
 
-folder=$1 package=$2 seconds=$3 wheels=${4:-}
+folder=$1 package=$2 seconds=$3 idle=$4 wheels=${5:-}
 
 if [[ -z ${OSDSC_BOOTSTRAP_TIMED:-} ]]; then
     OSDSC_BOOTSTRAP_TIMED=1 exec timeout --verbose --kill-after=30 "$seconds" bash "$0" "$@"
@@ -19,8 +20,9 @@ exec 1>&2
 # Executors run as user yarn.
 umask 022
 
+# Amazon Linux may hold the rpm lock for a minute or so after it boots.
 retry() {
-    for pause in 3 10; do
+    for pause in 3 10 30 60; do
         "$@" && return
         echo "osdsc: trying again in $pause s: $*"
         sleep "$pause"
@@ -64,4 +66,10 @@ PYTHON
 OSDSC_KERNEL_CACHE=$folder/kernels PYTHONPATH=$folder/osdsc.zip venv/bin/python -m osdsc.spark.warm_up
 # A later version of osdsc, run on the same cluster, adds kernels of its own.
 chmod -R a+rwX kernels
+
+if grep -Eq '"isMaster" *: *true' /mnt/var/lib/info/instance.json; then
+    sudo systemd-run --unit=osdsc-idle-guard --property=SuccessAction=poweroff \
+        --property=Restart=on-failure --property=RestartSec=30 --uid="$(id -u)" --setenv="PYTHONPATH=$folder/osdsc.zip" \
+        "$folder/venv/bin/python" -m osdsc.spark.idle_guard "$folder" "$seconds" "$idle"
+fi
 echo "osdsc: this node is ready"

@@ -12,7 +12,7 @@ from osdsc_cli.emr.run.watch import Watcher
 @profile_option
 @json_option
 def cancel(run: str, profile: str | None, as_json: bool) -> None:
-    """Stop RUN, a run folder or its s3:// address. Trials that have finished can still be collected.
+    """Stop RUN, a run's folder, id or s3:// address. Trials that have finished can still be collected.
 
     A cluster that was started for the run is terminated. On a long-lived one, the run's steps are cancelled.
 

@@ -4,6 +4,7 @@ import secrets
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,15 +15,21 @@ from osdsc_cli.config.yaml_tree import Node, entries_of, locate, read_yaml, vali
 from osdsc_cli.console import print_json, print_table, say, warn
 from osdsc_cli.emr import clusters
 from osdsc_cli.emr.aws.account import Account
+from osdsc_cli.emr.aws.describe import ClusterStatus
+from osdsc_cli.emr.aws.owner import OWNER_TAG
 from osdsc_cli.emr.aws.send_once import send_once
 from osdsc_cli.emr.plan.machines import Catalog
 from osdsc_cli.emr.plan.package import ACCOUNT_TEMPLATE, REQUIREMENTS, bootstrap_file
 from osdsc_cli.emr.plan.preflight import Preflight
-from osdsc_cli.emr.plan.requests import OWNER_TAG, RUN_TAG, cluster_request
+from osdsc_cli.emr.plan.requests import RUN_TAG, cluster_request
 from osdsc_cli.emr.run.staging import upload_package
+from osdsc_cli.wording import dollars
 
 config_option = click.option(
-    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Take the region and profile from a config."
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Take the region, profile and prices from a config.",
 )
 region_option = click.option("--region", metavar="NAME", help="AWS region. [default: the config's, or the profile's]")
 
@@ -61,7 +68,7 @@ def cluster() -> None:
 @cluster.command()
 @click.argument("config", type=click.Path(path_type=Path))
 @set_option("A key of the emr section, such as emr.workers=8. May be repeated.")
-@click.option("--dry-run", is_flag=True, help="Print the request and the price, and change nothing.")
+@click.option("--dry-run", is_flag=True, help="Print the price, and with --json the request. Change nothing.")
 @click.option("--detach", is_flag=True, help="Return at once. Runs can be queued while the cluster starts.")
 @json_option
 def up(config: Path, settings: dict[str, Node], dry_run: bool, detach: bool, as_json: bool) -> None:
@@ -72,14 +79,16 @@ def up(config: Path, settings: dict[str, Node], dry_run: bool, detach: bool, as_
     catalog, preflight = Catalog(account), Preflight(account)
     catalog.nodes(emr)
     price = catalog.price(emr)
-    request = cluster_request(f"osdsc long-lived {secrets.token_hex(4)}", emr, account.caller)
+    request = cluster_request(f"{clusters.LONG_LIVED} {secrets.token_hex(4)}", emr, account.owner)
     preflight.check_buckets([emr.s3])
-    preflight.check_new_cluster(emr, catalog)
+    preflight.check_new_cluster(emr, request, catalog)
     preflight.conclude()
     terms = f"{emr.machines} at {price}; it ends after {emr.idle_minutes} idle minutes"
     if dry_run:
-        say(terms)
-        print_json({"request": request, "hourly": price.hourly} if as_json else request)
+        if as_json:
+            print_json({"request": request, "hourly": price.hourly})
+        else:
+            click.echo(terms)
         return
 
     upload_package(account, emr.s3)
@@ -106,29 +115,41 @@ def up(config: Path, settings: dict[str, Node], dry_run: bool, detach: bool, as_
 @profile_option
 @json_option
 def list_(config: Path | None, region: str | None, profile: str | None, as_json: bool) -> None:
-    """List the live clusters that osdsc started, for anyone."""
+    """List the live clusters that osdsc started, for anyone, with an estimate of what each has cost so far."""
     account = _searched_account(config, region, profile)
-    rows = [
-        {
+    catalog, prices = Catalog(account), _emr_section(config, {}).prices if config else {}
+
+    def fields(each: ClusterStatus) -> dict[str, Any]:
+        price = clusters.price_of(account, each, catalog, prices)
+        return {
             "cluster": each.id,
             "state": each.state.lower(),
             "minutes": round((time.time() - each.created) / 60),
+            "hourly": price.hourly,
+            "cost": price.of(each.billed_seconds),
             "run": each.tags.get(RUN_TAG),
+            "mine": account.owner.owns(each.tags),
             "owner": each.tags[OWNER_TAG],
         }
-        for each in clusters.live_clusters(account)
-    ]
+
+    rows = [fields(each) for each in clusters.live_clusters(account)]
     if as_json:
         print_json({"account": account.id, "region": account.region, "clusters": rows})
     elif rows:
-        print_table([["-" if cell is None else cell for cell in row.values()] for row in rows], header=list(rows[0]))
+        print_table([list(map(_cell, row.values())) for row in rows], header=list(rows[0]))
     else:
         say("no cluster that osdsc started is running")
 
 
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return dollars(value) if isinstance(value, float) else "-" if value is None else value
+
+
 @cluster.command()
 @click.argument("cluster_id", metavar="[ID]", required=False)
-@click.option("--all", "all_mine", is_flag=True, help="Every cluster that osdsc started for your own identity.")
+@click.option("--all", "all_mine", is_flag=True, help="Every cluster that osdsc started for you.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @config_option
 @region_option
@@ -143,20 +164,25 @@ def down(
     profile: str | None,
     as_json: bool,
 ) -> None:
-    """End a cluster that osdsc started, and any run on it."""
+    """End a cluster that osdsc started, and any run on it. It asks first if that may be someone else's."""
     if bool(cluster_id) == all_mine:
         raise click.UsageError("give either a cluster's ID or --all")
     account = _searched_account(config, region, profile)
     if cluster_id:
-        chosen = [cluster_id] if clusters.own_cluster(account, cluster_id).alive else []
+        named = clusters.osdsc_cluster(account, cluster_id)
+        chosen = [cluster_id] if named.alive else []
+        question = "" if account.owner.owns(named.tags) else f"{_whose(named)}. End it?"
     else:
-        live = clusters.live_clusters(account)
-        chosen = [each.id for each in live if each.tags[OWNER_TAG] == account.caller]
-        for each in live:
-            mine = each.id in chosen
-            say(f"{each.id} ({each.name}) is " + (each.state.lower() if mine else f"left to {each.tags[OWNER_TAG]}"))
-        if chosen and not yes:
-            _confirm(f"End {', '.join(chosen)}?")
+        chosen = []
+        for each in clusters.live_clusters(account):
+            if account.owner.owns(each.tags):
+                chosen.append(each.id)
+                say(f"{each.id} ({each.name}) is {each.state.lower()}")
+            else:
+                say(f"{_whose(each)}, so it is left. If it is yours: osdsc cluster down {each.id}")
+        question = f"End {', '.join(chosen)}?"
+    if chosen and question and not yes:
+        _confirm(question, "no cluster was ended")
     clusters.terminate(account, chosen)
     if as_json:
         print_json({"account": account.id, "region": account.region, "terminated": chosen})
@@ -164,11 +190,15 @@ def down(
         click.echo("\n".join(f"{each} is terminating" for each in chosen) or "nothing to end")
 
 
-def _confirm(question: str) -> None:
+def _whose(status: ClusterStatus) -> str:
+    return f"{status.id} ({status.name}) was started as {status.tags[OWNER_TAG]} and may be someone else's"
+
+
+def _confirm(question: str, otherwise: str) -> None:
     try:
         click.confirm(question, abort=True, err=True)
     except click.Abort:
-        raise InputError("no cluster was ended" + ("" if sys.stdin.isatty() else ": --yes ends them unasked")) from None
+        raise InputError(otherwise + ("" if sys.stdin.isatty() else ": --yes goes ahead unasked")) from None
 
 
 @cluster.command()

@@ -15,7 +15,7 @@ from osdsc_cli.emr.run.launch import explaining_interruption, finish
 @json_option
 @click.pass_context
 def collect(context: click.Context, run: str, out: Path | None, profile: str | None, as_json: bool) -> None:
-    """Wait for RUN, a run folder or its s3:// address, and fetch its results. This starts nothing.
+    """Wait for RUN, a run's folder, id or s3:// address, and fetch its results. This starts nothing.
 
     \b
       osdsc collect s3://bucket/osdsc/runs/nightly --out runs/nightly

@@ -10,7 +10,7 @@ from osdsc_cli.runs.state import local_logs, local_run
 @click.option("--trial", type=click.IntRange(min=1), metavar="N", help="Only this trial.")
 @profile_option
 def logs(run: str, trial: int | None, profile: str | None) -> None:
-    """Print the logs of RUN, a run folder or its s3:// address. EMR delivers them up to five minutes late.
+    """Print the logs of RUN, a run's folder, id or s3:// address. EMR delivers them up to five minutes late.
 
     \b
       osdsc logs runs/nightly --trial 2

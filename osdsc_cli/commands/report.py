@@ -1,9 +1,6 @@
-from pathlib import Path
-
 import click
 
-from osdsc.io import storage
-from osdsc_cli.runs.folder import RunFolder
+from osdsc_cli.runs.folder import RunFolder, folder_of
 
 
 @click.command()
@@ -11,18 +8,18 @@ from osdsc_cli.runs.folder import RunFolder
 def report(run: str) -> None:
     """Write report.html, results.csv and summary.csv from the trials of RUN that have ended.
 
-    RUN is a run folder, or the s3:// address of a run on EMR.
+    RUN is a run's folder, id or s3:// address.
 
     \b
       osdsc report runs/sweep
     """
-    if storage.is_remote(run):
+    if path := folder_of(run):
+        folder = RunFolder.load(path)
+    else:
         from osdsc_cli.emr.run.collect import collecting
 
         with collecting(run) as collector:
             collector.gather()
         folder = collector.folder
-    else:
-        folder = RunFolder.load(Path(run))
     folder.write_tables()
     click.echo(folder.write_report())

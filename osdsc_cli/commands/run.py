@@ -7,7 +7,7 @@ from osdsc.errors import InputError
 from osdsc_cli.commands import options
 from osdsc_cli.config.experiment import EMR, load_experiment
 from osdsc_cli.config.yaml_tree import Node
-from osdsc_cli.runs.folder import default_path
+from osdsc_cli.runs.folder import RUN_ID, default_path
 from osdsc_cli.runs.local import print_plan, run_locally
 
 
@@ -47,7 +47,7 @@ def run(
       osdsc run sweep.yaml --out runs/sweep
       osdsc run sweep.yaml --master 'local[4]' --preset thesis --set repeats=1
     """
-    if run_id is not None and not re.fullmatch(r"\w[\w.-]{0,127}", run_id, re.ASCII):
+    if run_id is not None and not re.fullmatch(RUN_ID, run_id, re.ASCII):
         raise InputError(f"--run-id {run_id!r} may hold up to 128 letters, digits, dots, dashes and underscores")
     if out and "://" in out:
         raise InputError(f"--out {out}: a run folder is local; output.labels can put the labels on S3")
@@ -71,7 +71,7 @@ def run(
         )
     if detach or cluster_id:
         raise InputError(f"{'--detach' if detach else '--cluster'} is for EMR: it needs an emr section and no --master")
-    folder = folder or (Path("runs", run_id) if run_id else default_path(experiment.name))
+    folder = folder or default_path(experiment.name, run_id)
     if dry_run:
         print_plan(experiment, folder, as_json)
     else:

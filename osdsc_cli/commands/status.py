@@ -14,11 +14,12 @@ from osdsc_cli.runs.state import local_run, local_state
 @json_option
 @click.pass_context
 def status(context: click.Context, run: str, profile: str | None, as_json: bool) -> None:
-    """Show the state of each trial of RUN, a run folder or its s3:// address.
+    """Show the state of each trial of RUN, a run's folder, id or s3:// address.
 
     The exit code is 4 while it runs, and then that of `osdsc run`.
 
     \b
+      osdsc status nightly
       osdsc status s3://bucket/osdsc/runs/nightly --json
     """
     if folder := local_run(run):

@@ -106,8 +106,13 @@ class Emr(Section):
     )
 
     @property
+    def spot_workers(self) -> int:
+        """One stays on demand. EMR would wait for ever for a core group that the Spot market cannot fill."""
+        return self.workers - 1 if self.spot else 0
+
+    @property
     def machines(self) -> str:
-        workers = f"{self.workers} x {self.instance_type}" + " (Spot)" * self.spot
+        workers = f"{self.workers} x {self.instance_type}" + f" ({self.spot_workers} of them Spot)" * self.spot
         return f"{workers} and 1 x {self.primary_type or self.instance_type} as primary"
 
     @field_validator("release")

@@ -10,14 +10,17 @@ from osdsc_cli.emr import diagnosis
 from osdsc_cli.emr.aws.account import Account
 from osdsc_cli.emr.aws.describe import ALIVE, STARTING, ClusterStatus, describe_cluster, list_steps
 from osdsc_cli.emr.aws.errors import AwsError, Denied, Refused
+from osdsc_cli.emr.aws.owner import OWNER_TAG
 from osdsc_cli.emr.aws.polling import polled
+from osdsc_cli.emr.plan.machines import Catalog, Price
 from osdsc_cli.emr.plan.package import environment_id
-from osdsc_cli.emr.plan.requests import ACTIVE_STEPS_PER_CLUSTER, ENVIRONMENT_TAG, OWNER_TAG
+from osdsc_cli.emr.plan.requests import ACTIVE_STEPS_PER_CLUSTER, ENVIRONMENT_TAG
 
 CLUSTERS_PER_TERMINATION = 10
+LONG_LIVED = "osdsc long-lived"  # How the names of such clusters start.
 
 
-def own_cluster(account: Account, cluster_id: str) -> ClusterStatus:
+def osdsc_cluster(account: Account, cluster_id: str) -> ClusterStatus:
     try:
         cluster = describe_cluster(account, cluster_id)
     except Refused as refusal:
@@ -47,7 +50,7 @@ def terminate(account: Account, cluster_ids: list[str]) -> None:
 
 def machines_for(account: Account, cluster_id: str, n_steps: int) -> dict[str, Any]:
     """Check that a long-lived cluster can take more steps, and return the `emr:` settings that it really has."""
-    cluster = own_cluster(account, cluster_id)
+    cluster = osdsc_cluster(account, cluster_id)
     if not cluster.alive:
         raise InputError(f"{cluster_id} has ended ({cluster.reason}): start another with `osdsc cluster up`")
     if cluster.ends_after_steps:
@@ -60,8 +63,21 @@ def machines_for(account: Account, cluster_id: str, n_steps: int) -> dict[str, A
             f"a cluster queues {ACTIVE_STEPS_PER_CLUSTER} steps; {cluster_id} has {queued} and this run {n_steps}: "
             "leave out --cluster, and the run gets as many clusters as it needs"
         )
-    groups = account.items("emr", "ListInstanceGroups", "InstanceGroups", ClusterId=cluster_id)
+    return _machines_of(account, cluster)
+
+
+def price_of(account: Account, cluster: ClusterStatus, catalog: Catalog, prices: dict[str, float]) -> Price:
+    try:
+        return catalog.price(Emr.model_construct(prices=prices, **_machines_of(account, cluster)))
+    except InputError as error:  # A price that cannot be had must not hide a cluster that is billed.
+        return Price(None, str(error))
+
+
+def _machines_of(account: Account, cluster: ClusterStatus) -> dict[str, Any]:
+    groups = account.items("emr", "ListInstanceGroups", "InstanceGroups", ClusterId=cluster.id)
     by_role = {group["InstanceGroupType"]: group for group in groups}
+    if not {"MASTER", "CORE"} <= by_role.keys():
+        raise InputError(f"{cluster.id} has no group of workers")
     workers = [group for group in groups if group["InstanceGroupType"] != "MASTER"]
     volumes = [device["VolumeSpecification"]["SizeInGB"] for device in by_role["CORE"].get("EbsBlockDevices", [])]
     return {

@@ -15,6 +15,7 @@ TAIL_LINES = 12
 LOG_WAIT_SECONDS = 330
 DEADLINE = "the trial passed its deadline and was stopped: raise emr.deadline_minutes or add workers"
 
+_FREE_PLAN = "not eligible for Free Tier"
 _JOB_SIGNS = {
     r"No space left on device|local-dirs .*(are bad|usable space)": "a node ran out of disk: raise emr.ebs_gib",
     r"MemoryError|memory limits|(exit ?(code|status)( is)?:? |ret ')137|Cannot allocate memory": (
@@ -22,11 +23,13 @@ _JOB_SIGNS = {
     ),
 }
 _CLUSTER_SIGNS = {
+    _FREE_PLAN: "an account on the free plan can launch no type that EMR offers: upgrade it to a paid plan",
     r"INSUFFICIENT_?(INSTANCE)?_?CAPACITY|NO_CAPACITY|no Spot capacity": (
         "AWS has no capacity for these machines now: try again, or change emr.instance_type or emr.subnet"
     ),
     r"vCPU (limit|capacity)|quota|LIMIT_?EXCEEDED": "ask for more EC2 vCPUs in Service Quotas, or use fewer workers",
     r"SPOT_PRICE|Spot instance": "Spot nodes were taken back: try again, or set emr.spot to false",
+    r"master node was terminated": "AWS lost the primary node, or it powered off after idling or failing to start",
     r"insufficient EC2 permissions": f"tag the subnet, its VPC and any security groups {MANAGED_POLICY_TAG}=true",
 }
 
@@ -57,7 +60,7 @@ def of_cluster(account: Account, cluster: ClusterStatus, start_seconds: float) -
         return Cause(f"cancelled: {text}", "user")
     hint = advice(cluster.reason, _CLUSTER_SIGNS)
     lasting = cluster.reason_code == "VALIDATION_ERROR" and not re.search("capacity|vCPU", cluster.reason, re.I)
-    return Cause(f"{text}\n{hint}" if hint else text, "settings" if lasting else "aws")
+    return Cause(f"{text}\n{hint}" if hint else text, "settings" if lasting or _FREE_PLAN in cluster.reason else "aws")
 
 
 def of_step(account: Account, cluster: ClusterStatus, step: StepStatus, deadline_seconds: float) -> Cause:

@@ -32,12 +32,23 @@ from osdsc_cli.runs.tables import Row, result_row, summary_rows, to_csv
 RECORD, RESULTS, SUMMARY, REPORT, TRIALS = "run.json", "results.csv", "summary.csv", "report.html", "trials"
 OWN_NAMES = (RECORD, RESULTS, SUMMARY, REPORT, TRIALS)
 LABELS = "labels.parquet"
+RUNS = "runs"  # Where run folders go unless --out says.
+RUN_ID = r"\w[\w.-]{0,127}"
 
 
-def default_path(name: str) -> Path:
-    """runs/<name>-<time>, to a fraction of a second so that runs started together get a folder each."""
+def default_path(name: str, run_id: str | None) -> Path:
+    """runs/<run id>, or runs/<name>-<time>, to a fraction of a second so that runs started together get one each."""
+    if run_id:
+        return Path(RUNS, run_id)
     safe_name = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:60] or "run"
-    return Path("runs", f"{safe_name}-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-2])
+    return Path(RUNS, f"{safe_name}-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-2])
+
+
+def folder_of(run: str) -> Path | None:
+    """The folder that a user's name for a run stands for. None for an address, or an id with no folder of its name."""
+    if not re.fullmatch(RUN_ID, run, re.ASCII):
+        return None if storage.is_remote(run) else Path(run)
+    return next(filter(_holds_run, (Path(run), Path(RUNS, run))), None)
 
 
 class RunFolder:

@@ -1,13 +1,11 @@
 """How far a run has got and what it has logged, and the answers for a run on this machine."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from osdsc.errors import InputError
-from osdsc.io import storage
 from osdsc_cli.config.experiment import EMR, PlannedTrial
-from osdsc_cli.runs.folder import RunFolder
+from osdsc_cli.runs.folder import RunFolder, folder_of
 
 
 class TrialState(NamedTuple):
@@ -33,7 +31,7 @@ class Log(NamedTuple):
 
 def local_run(run: str) -> RunFolder | None:
     """The folder of a run that is not on EMR."""
-    folder = None if storage.is_remote(run) else RunFolder.load(Path(run))
+    folder = RunFolder.load(path) if (path := folder_of(run)) else None
     return folder if folder and folder.experiment.target != EMR else None
 
 

@@ -94,11 +94,13 @@ def stand_in():
 
 
 @pytest.fixture
-def user(stand_in, tmp_path, monkeypatch):
+def user(stand_in, tmp_path, tmp_path_factory, monkeypatch):
     """Steps have scripted outcomes, and the command's pauses pass as quickly as the stand-in's timers."""
     stand_in.reset(ScriptedNode(stand_in.s3), Faults(speed=SPEED))
     stand_in.s3.create_bucket(Bucket="bucket")
     monkeypatch.setenv("AWS_ENDPOINT_URL", stand_in.url)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("OSDSC_OWNER", raising=False)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(botocore.session, "create_loader", shared_loader)
     for module in (polling, send_once):

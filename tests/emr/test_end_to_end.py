@@ -48,8 +48,9 @@ def test_a_sweep_on_real_data_goes_from_config_to_results_and_a_terminated_clust
     header = ",".join([*(f"pixel{n}" for n in range(64)), "digit"])
     np.savetxt("digits.csv", np.column_stack([points, digits]), "%d", ",", header=header, comments="")
     sweep = {"clustering.n_neighbors": [10, 15]}
-    user.config(SMALL, data={"path": "digits.csv", "truth": "digit"}, clustering={"n_clusters": 10}, sweep=sweep)
-    user.run()
+    two_workers = {"workers": 2, "executor_cores": 2, "executors": 2}
+    user.config(two_workers, data={"path": "digits.csv", "truth": "digit"}, clustering={"n_clusters": 10}, sweep=sweep)
+    assert "Only 1 of 2 executors ran" in user.run().stderr
     user.wait_for_clusters_to_end()
     assert [(each.state, each.reason["Code"]) for each in user.clusters] == [("TERMINATED", "ALL_STEPS_COMPLETED")]
     assert [row["clustering.n_neighbors"] for row in user.rows()] == ["10", "15"]
@@ -117,3 +118,9 @@ def test_the_cluster_enforces_the_deadline_on_a_job_that_runs_and_on_one_that_ne
     user.config({"deadline_minutes": 0.02, "spark_conf": {"spark.pyspark.python": str(user.folder / "python")}})
     assert "passed its deadline" in user.osdsc("run", "emr.yaml", expect=1).stderr
     user.wait_for_clusters_to_end()
+
+
+def test_a_job_with_no_executor_fails_at_once_as_a_fault_of_aws(user, monkeypatch):
+    monkeypatch.setattr(user.node, "master", "local-cluster[0,1,1024]")
+    user.config(SMALL | {"spark_conf": {"spark.executor.memory": "1024m"}})
+    assert "no executor started" in user.run(expect=3).stderr

@@ -2,13 +2,17 @@
 
 import re
 
+import numpy as np
 import pytest
 
+from osdsc.features.feature_map import fit_feature_map
+from osdsc.settings import Clustering
 from osdsc_cli.emr.plan.package import pins
+from tests.fake_emr.network import default_subnets
 
 pytestmark = pytest.mark.emr
 
-BILLION = {"generate": {"kind": "blobs", "n": 1_000_000_000, "dims": 128}}
+BILLION = {"generate": {"kind": "uniform", "n": 1_000_000_000, "dims": 128}}
 
 
 @pytest.mark.parametrize(
@@ -48,12 +52,12 @@ def test_no_credentials(user, monkeypatch):
     assert "no AWS credentials" in user.run(expect=2).stderr
     dry = user.run("--dry-run")
     assert "nothing is checked against AWS" in dry.stderr
-    assert '"ReleaseLabel": "emr-7.14.0"' in dry.stdout
+    assert "emr.subnet" in dry.stderr and "an hour" in dry.stdout
     assert not user.aws.calls
 
 
 def test_a_check_that_the_caller_may_not_make_is_skipped_and_said(user):
-    user.config(emr={"subnet": "subnet-1"})
+    user.config(emr={"subnet": default_subnets(user.aws.client("ec2"))[0]["SubnetId"]})
     user.faults.denied |= {"iam", "ec2", "ListSupportedInstanceTypes"}
     printed = user.run().stderr
     for subject in ("service role", "instance profile", "subnet", "instance type"):
@@ -90,7 +94,7 @@ def test_a_dry_run_changes_nothing_and_prints_the_request_that_is_sent(user, mon
 
 def test_a_dry_run_recommends_a_size_that_passes_the_checks(user):
     user.config(data=BILLION, emr={"instance_type": "r5.4xlarge"})
-    workers = re.search(r"Recommended size: emr.workers: (\d+)", user.run("--dry-run", expect=2).stderr)[1]
+    workers = re.search(r"recommended +emr.workers: (\d+)", user.run("--dry-run", expect=2).stdout)[1]
     user.run("--dry-run", "--set", f"emr.workers={workers}")
 
 
@@ -106,3 +110,31 @@ def test_prices_come_from_the_config_then_aws_then_the_table(user):
     assert hourly() == pytest.approx(3 * 0.35 + disks)
     user.config(emr={"prices": {"m5.xlarge": 0.1}})
     assert hourly() == pytest.approx(3 * 0.1 + disks)
+
+
+def test_a_dry_run_is_a_few_lines(user):
+    for printed in user.run("--dry-run").stdout, user.osdsc("cluster", "up", "emr.yaml", "--dry-run").stdout:
+        assert len(printed.splitlines()) < 10 and "2 x m5.xlarge" in printed and "an hour" in printed
+
+
+def test_disks_are_sized_for_the_columns_that_the_projection_really_keeps(user):
+    wide = {"n": 20_000_000, "dims": 512}
+    user.config(data={"generate": {"kind": "blobs", **wide}})
+    assert user.json("run", "emr.yaml", "--dry-run")["launches"][0]["width"] < 10
+    user.config(data={"generate": {"kind": "uniform", **wide}})
+    assert "add workers or disk" in user.run(expect=2).stderr
+    user.run("--dry-run", "--set", "clustering.project=32")
+
+
+@pytest.mark.parametrize("path", ["points.npy", "points.csv", "parts"])
+def test_the_width_comes_from_all_over_an_input_that_is_sorted(user, path):
+    rng = np.random.default_rng(0)
+    points = (np.repeat(rng.normal(0, 9, (20, 64)), 500, axis=0) + rng.normal(size=(10_000, 64))).astype(np.float32)
+    np.save("points.npy", points)
+    np.savetxt("points.csv", points, "%.2f", ",")
+    (user.folder / "parts").mkdir()
+    for number, part in enumerate(np.split(points, 20)):
+        np.save(f"parts/{number}.npy", part)
+    user.config(data={"path": path})
+    (launch,) = user.json("run", "emr.yaml", "--dry-run")["launches"]
+    assert launch["width"] == fit_feature_map(points, Clustering()).width(64) == 24

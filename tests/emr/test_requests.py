@@ -14,13 +14,14 @@ from pydantic import ValidationError
 
 from osdsc.errors import InputError
 from osdsc_cli.config.emr import Emr
+from osdsc_cli.emr.aws.owner import Owner
 from osdsc_cli.emr.plan.machines import Catalog
 from osdsc_cli.emr.plan.package import pins
 from osdsc_cli.emr.plan.requests import cluster_request, spark_conf, step_request
+from tests.fake_emr.yarn import NODE_MIB as YARN_MIB
 
+ME = Owner("arn", "id")
 ROOT = Path(__file__).parents[2]
-# From the EMR Release Guide's "Task configuration" page.
-YARN_MIB = {"m5.xlarge": 12288, "m5.4xlarge": 57344, "m7g.2xlarge": 23424, "c7g.2xlarge": 11712, "r5.4xlarge": 122880}
 
 
 def tool(name):
@@ -45,7 +46,7 @@ def step_of(settings):
 def test_by_default_every_cluster_and_every_job_ends():
     step = step_of(emr())
     for steps in ([step], None):
-        request = cluster_request("name", emr(), "me", steps=steps)
+        request = cluster_request("name", emr(), ME, steps=steps)
         assert request["Instances"]["KeepJobFlowAliveWhenNoSteps"] is (steps is None)
         assert request["Instances"]["TerminationProtected"] is False
         assert request["AutoTerminationPolicy"] == {"IdleTimeout": 1200}
@@ -72,7 +73,7 @@ def test_every_setting_reaches_the_request():
         tags={"team": 7},
         run_job_flow={"Instances": {"Ec2KeyName": "key"}, "BootstrapActions": [own_action], "EbsRootVolumeSize": 30},
     )
-    request = cluster_request("name", settings, "me")
+    request = cluster_request("name", settings, ME)
     groups = request["Instances"].pop("InstanceGroups")
     assert [(each["InstanceRole"], each["InstanceType"], each["InstanceCount"], each["Market"]) for each in groups] == [
         ("MASTER", "m7g.4xlarge", 1, "ON_DEMAND"),
@@ -143,7 +144,7 @@ def test_executors_fit_the_memory_that_yarn_has(instance_type, asked):
     container = sum(int(conf[f"spark.executor.{part}"][:-1]) for part in ("memory", "memoryOverhead"))
     count, cores = int(conf["spark.executor.instances"]), int(conf["spark.executor.cores"])
     assert count / 3 * container <= YARN_MIB[instance_type] - 896
-    assert "executor_memory_gib" in asked or count / 3 * container > 0.8 * YARN_MIB[instance_type]
+    assert "executor_memory_gib" in asked or count / 3 * container > 0.85 * (YARN_MIB[instance_type] - 896)
     got = {"executors": count, "executor_cores": cores, "executor_memory_gib": container / 1024}
     assert asked.items() <= got.items()
     assert count * cores <= 3 * Catalog(None).machine(instance_type, "").cores

@@ -12,6 +12,7 @@ from osdsc_cli.emr.aws import send_once
 from osdsc_cli.emr.aws.account import Account
 from osdsc_cli.emr.run import planning
 from osdsc_cli.emr.run.ledger import Ledger, LedgerChanged
+from tests.fake_emr.network import tag_default_network
 
 pytestmark = pytest.mark.emr
 
@@ -134,6 +135,7 @@ def test_large_labels_stay_on_s3(user, monkeypatch):
 
 
 def test_a_detached_run_is_followed_and_collected_from_another_machine(user, monkeypatch):
+    tag_default_network(user.aws.client("ec2", "eu-west-1"))
     user.config(sweep=TWO_TRIALS, output={"labels": "mine/labels.csv"}, emr={"region": "eu-west-1"})
     user.node.held.add("0002")
     assert user.json("run", "emr.yaml", "--detach", "--run-id", "nightly")["address"] == ADDRESS
@@ -294,3 +296,33 @@ def test_a_trial_that_failed_after_saving_replaces_its_own_outputs(user):
     user.run(expect=1)
     assert {"model.npz", "labels/_SUCCESS"} < set(user.objects())
     user.run()
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_bare_run_id_is_enough_here_and_on_another_machine(user, monkeypatch, shared):
+    options = ["--cluster", user.up()] if shared else []
+    run_id = user.json("run", "emr.yaml", *options)["run_id"]
+    assert user.json("status", run_id)["status"] == "ok"
+    assert user.count("ListClusters") == 0
+
+    shutil.rmtree("runs")
+    assert user.json("status", run_id)["address"] == f"s3://bucket/osdsc/runs/{run_id}"
+    assert "the log of trial 0001" in user.osdsc("logs", run_id).stdout
+    assert user.json("collect", run_id)["folder"] == f"runs/{run_id}"
+    assert "neither a run folder nor" in user.osdsc("status", "typo", expect=2).stderr
+
+
+def test_a_bare_run_id_never_stands_for_a_colleagues_run(user, monkeypatch):
+    user.node.held.add("0001")
+    monkeypatch.setenv("OSDSC_OWNER", "ann")
+    user.osdsc("run", "emr.yaml", "--run-id", "nightly", "--detach")
+    shutil.rmtree("runs")
+    monkeypatch.setenv("OSDSC_OWNER", "bob")
+    assert ADDRESS in user.osdsc("cancel", "nightly", expect=2).stderr
+    assert user.count("TerminateJobFlows") == 0
+
+
+def test_a_bare_run_id_finds_a_local_run(user):
+    user.osdsc("run", "emr.yaml", "--master", "none", "--set", "clustering.method=kmeans", "--run-id", "here")
+    assert user.json("status", "here")["status"] == "ok"
+    assert not user.aws.calls

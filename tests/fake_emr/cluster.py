@@ -5,6 +5,8 @@ import secrets
 import threading
 import time
 
+from tests.fake_emr import network
+
 ALIVE = ("STARTING", "BOOTSTRAPPING", "RUNNING", "WAITING")
 ACTIVE_STEP = ("PENDING", "RUNNING", "CANCEL_PENDING")
 PRIMARY = "i-0123456789abcdef0"
@@ -22,9 +24,13 @@ class Step:
         self.timeline = {"CreationDateTime": time.time()}
         self.stop = threading.Event()
 
-    def cancel(self):
-        self.state = {"PENDING": "CANCELLED", "RUNNING": "CANCEL_PENDING"}.get(self.state, self.state)
-        self.stop.set()
+    def cancel(self, option="TERMINATE_PROCESS"):
+        """SEND_INTERRUPT signals only command-runner.jar: the step is over, and the job that it started is not."""
+        kills = option == "TERMINATE_PROCESS"
+        if self.state in ("PENDING", "RUNNING"):
+            self.state = "CANCEL_PENDING" if kills and self.state == "RUNNING" else "CANCELLED"
+        if kills:
+            self.stop.set()
 
     def description(self):
         status = {"State": self.state, "StateChangeReason": {}, "Timeline": dict(self.timeline)}
@@ -39,7 +45,7 @@ class Cluster:
         self.id, self.state, self.reason, self.details = new_id("j"), "STARTING", {}, []
         self.timeline = {"CreationDateTime": time.time()}
         self.listings_to_miss = service.faults.listing_lag
-        self.steps = []
+        self.steps, self.groups, self._guard = [], request["Instances"].get("InstanceGroups", []), None
         self.add_steps(request.get("Steps", []))
         self._ending = threading.Event()
         self._deliveries = []
@@ -50,6 +56,14 @@ class Cluster:
         steps = [Step(config, listings_to_miss) for config in configs]
         self.steps += steps
         return [step.id for step in steps]
+
+    def running_count(self, group):
+        spot_nodes = self.service.faults.spot_nodes
+        return min(group["InstanceCount"], spot_nodes) if group.get("Market") == "SPOT" else group["InstanceCount"]
+
+    def properties(self, classification):
+        chosen = (each for each in self.request.get("Configurations", []) if each["Classification"] == classification)
+        return next(chosen, {}).get("Properties", {})
 
     def summary(self):
         status = {"State": self.state, "StateChangeReason": self.reason, "Timeline": dict(self.timeline)}
@@ -94,6 +108,8 @@ class Cluster:
             self.end("INTERNAL_ERROR", f"The stand-in failed: {error!r}")
             raise
         finally:
+            if self._guard:
+                self._guard.stop()
             self.timeline["EndDateTime"] = time.time()
             self.state = "TERMINATED" if self.reason["Code"] in CLEAN_ENDS else "TERMINATED_WITH_ERRORS"
 
@@ -102,8 +118,22 @@ class Cluster:
         if failure := self.service.faults.start_failure:
             self.end(failure[0], failure[2], failure[1])
         # As on EMR, a bad service role is noticed only after RunJobFlow has succeeded.
-        if self.request.get("ServiceRole") not in [role.name for role in self.service.iam.roles.values()]:
-            self.end("VALIDATION_ERROR", f"EMR service role {self.request.get('ServiceRole')} is invalid")
+        role = next(
+            (each for each in self.service.iam.roles.values() if each.name == self.request["ServiceRole"]), None
+        )
+        if not role:
+            self.end("VALIDATION_ERROR", f"EMR service role {self.request['ServiceRole']} is invalid")
+        elif not network.join_network(
+            self.service.ec2(self.region), self.request["Instances"], network.POLICY in str(list(role.managed_policies))
+        ):
+            self.end("VALIDATION_ERROR", f"Service role {role.name} has insufficient EC2 permissions")
+        if self.service.faults.free_plan:
+            self.end("INTERNAL_ERROR", "The specified instance type is not eligible for Free Tier.")
+        # A task group starts with the Spot nodes that there are. For a core group, EMR waits for ever.
+        if any(
+            each["InstanceRole"] == "CORE" and self.running_count(each) < each["InstanceCount"] for each in self.groups
+        ):
+            self._ending.wait()
         for number, action in enumerate(self.request.get("BootstrapActions", []), 1):
             if not self._move("BOOTSTRAPPING"):
                 return
@@ -116,11 +146,14 @@ class Cluster:
                     f"On the master instance ({PRIMARY}), bootstrap action {number} returned a non-zero return code",
                     "BOOTSTRAP_FAILURE_PRIMARY_WITH_NON_ZERO_CODE",
                 )
+            elif action["Name"] == "osdsc":
+                self._guard = self.service.node.guard(script["Args"])
         if self._move("RUNNING"):
             self.timeline["ReadyDateTime"] = time.time()
 
     def _work(self):
-        idle_limit = self.request.get("AutoTerminationPolicy", {}).get("IdleTimeout", float("inf"))
+        policy = self.request.get("AutoTerminationPolicy", {}) if self.service.faults.idle_policy_works else {}
+        idle_limit = policy.get("IdleTimeout", float("inf"))
         busy_at = time.monotonic()
         while self.state in ALIVE:
             if step := self._next_step():
@@ -128,8 +161,10 @@ class Cluster:
                 busy_at = time.monotonic()
             elif not self._stays_up():
                 self.end("ALL_STEPS_COMPLETED", "Steps completed")
-            elif (time.monotonic() - busy_at) * self.service.faults.speed > idle_limit:
+            elif (idle := (time.monotonic() - busy_at) * self.service.faults.speed) > idle_limit:
                 self.end("USER_REQUEST", "Terminated according to the attached auto-termination policy")
+            elif self._guard and self._guard.has_powered_off(idle):
+                self.end("INSTANCE_FAILURE", "The master node was terminated. ")
             elif self._move("WAITING"):
                 self._ending.wait(0.05)
 
@@ -142,12 +177,12 @@ class Cluster:
             return step
 
     def _run(self, step):
-        code, stdout, stderr = self.service.node.step(step.config["HadoopJarStep"]["Args"], step.stop)
+        code, stdout, stderr = self.service.node.step(step.config["HadoopJarStep"]["Args"], step.stop, self)
         stderr += f"Command exiting with ret '{code}'\n"
         self._log(f"steps/{step.id}", stdout=stdout, stderr=stderr, controller=f"Step ended with exitCode {code}\n")
         with self.service.lock:
             step.timeline["EndDateTime"] = time.time()
-            step.state = "CANCELLED" if step.stop.is_set() else "FAILED" if code else "COMPLETED"
+            step.state = "CANCELLED" if step.state != "RUNNING" else "FAILED" if code else "COMPLETED"
             action = step.config.get("ActionOnFailure") if step.state == "FAILED" else "CONTINUE"
             if action == "CANCEL_AND_WAIT":
                 for other in self.steps:

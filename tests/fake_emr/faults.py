@@ -23,6 +23,10 @@ class Faults:
     denied: set = field(default_factory=lambda: {"pricing"})  # services or operations that the caller may not use
     expired: bool = False
     start_failure: tuple | None = None  # (reason code, error code, message)
+    free_plan: bool = False  # The account may launch none of the types that EMR offers.
+    spot_nodes: int = 1000  # how many the Spot market has
+    idle_policy_works: bool = True  # It does not beside an API Gateway endpoint with private DNS.
+    cancels: list = field(default_factory=list)  # each is the status of one cancellation that has no effect
     log_delay: float = 0
     listing_lag: int = 0  # how many listings miss a new cluster or new steps
     page_size: int = 50

@@ -11,6 +11,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
+
 from tests.fake_emr.server import OWN_KEY
 
 AWS_COPY = """
@@ -26,9 +28,23 @@ for item in boto3.resource("s3").Bucket(bucket).objects.filter(Prefix=prefix):
 COMMANDS = {
     "sudo": 'exec "$@"',
     "dnf": 'echo "dnf stub: $*"',
+    # Only noted, so that no test can power off this machine. `RealGuard` runs it for each cluster.
+    "systemd-run": 'printf "%s\\n" "$@" > "$(dirname "$0")/../service"',
     "aws": f'exec {shlex.join([sys.executable, "-c", AWS_COPY])} "$@"',
     "python3.11": f'exec {shlex.quote(sys.executable)} "$@"',
 }
+
+
+class RealGuard:
+    def __init__(self, command, environment):
+        self._process = subprocess.Popen(command, env=environment)
+
+    def has_powered_off(self, idle_seconds):
+        return self._process.poll() == 0
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
 
 
 class RealNode:
@@ -38,8 +54,10 @@ class RealNode:
         self.folder, self._s3 = folder, stand_in.s3
         self._finished = {}
         self._lock = threading.Lock()
-        for name in ("bin", "opt", "tmp"):
+        for name in ("bin", "opt", "tmp", "info"):
             (folder / name).mkdir()
+        (folder / "info/instance.json").write_text('{\n  "instanceGroupId": "ig-1",\n  "isMaster": true\n}')
+        self.master = "local[2]"
         for name, line in COMMANDS.items():
             (folder / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
             (folder / "bin" / name).chmod(0o755)
@@ -66,12 +84,21 @@ class RealNode:
             action = (Path(path).read_text(), *(text.rpartition("/")[2] for text in arguments if "/" in text))
             if action in self._finished:
                 return self._finished[action]
+            Path(path).write_text(action[0].replace("/mnt/var/lib/info", f"{self.folder}/info"))
             outcome = self._run(["bash", path, *arguments], work, stop)
             if outcome[0] == 0:
                 self._finished[action] = outcome
             return outcome
 
-    def step(self, arguments, stop):
+    def guard(self, arguments):
+        service = (self.folder / "service").read_text().splitlines()
+        assert "--property=SuccessAction=poweroff" in service
+        environment = dict(text.removeprefix("--setenv=").split("=", 1) for text in service if "--setenv" in text)
+        *command, _, _ = (text for text in service if not text.startswith("--"))
+        # The limits are this cluster's, though the action ran for an earlier one.
+        return RealGuard([*command, *arguments[2:4]], {"PATH": str(self.folder / "bin")} | environment)
+
+    def step(self, arguments, stop, cluster):
         """Local Spark has no YARN and cannot open s3://, so it gets a local master and copies of the job's files."""
         with tempfile.TemporaryDirectory(dir=self.folder) as work:
             command = [
@@ -80,7 +107,7 @@ class RealNode:
             ]
             if "--master" in command:
                 at = command.index("--master") + 1
-                command[at : at + 1] = ["local[2]", "--conf=spark.ui.enabled=false", f"--conf=spark.local.dir={work}"]
+                command[at : at + 1] = [self.master, "--conf=spark.ui.enabled=false", f"--conf=spark.local.dir={work}"]
             return self._run(command, work, stop, HOME=work)
 
     def _download(self, address, folder):
@@ -104,6 +131,10 @@ class RealNode:
             )
         while process.poll() is None and not stop.wait(0.1):
             pass
+        if process.poll() is None:  # As TERMINATE_PROCESS does.
+            for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGTERM)
         code = process.wait()

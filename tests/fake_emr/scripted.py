@@ -5,9 +5,11 @@ from collections import defaultdict
 
 from osdsc.errors import InputError
 from osdsc.scores import Scores
+from osdsc.spark.executors import Executors
 from osdsc.trials.receipt import Receipt
 from osdsc.trials.result import TrialResult
 from osdsc.trials.trial import Trial
+from tests.fake_emr.yarn import Application
 
 
 class ScriptedNode:
@@ -21,6 +23,8 @@ class ScriptedNode:
         self.bootstrap_outcome = 0, "", "osdsc: this node is ready\n"
         self.outcomes = defaultdict(list)
         self.saves_before_failing = False
+        self.mapped_mib = 0  # The size of a file that every Python worker maps.
+        self.running = set()
         self.held = set()  # Trials, or "bootstrap", that run until they are released or stopped.
         self.started = []  # (trial id, Trial)
         self._released = threading.Event()
@@ -33,14 +37,23 @@ class ScriptedNode:
         self._hold("bootstrap", stop)
         return self.bootstrap_outcome
 
-    def step(self, arguments, stop):
+    def guard(self, arguments):
+        return ScriptedGuard(float(arguments[3])) if len(arguments) > 3 and arguments[3].isdecimal() else None
+
+    def step(self, arguments, stop, cluster):
+        application = Application(cluster, arguments)
         trial_address, result_address, receipt_address = (text for text in arguments if text.endswith(".json"))
         trial = Trial.model_validate_json(self._s3.get_object(**_place(trial_address))["Body"].read())
         trial_id = trial_address.split("/")[-3]
+        self.running.add(trial_id)
         self.started.append((trial_id, trial))
         self._hold(trial_id, stop)
+        self.running.discard(trial_id)
         if stop.is_set():
-            return 143, "", ""
+            return 137, "", ""
+        if log := application.killed(self.mapped_mib):
+            return 1, "", log
+        executors = Executors(application.asked, application.executor_hosts())
         outcome = self.outcomes[trial_id].pop(0) if self.outcomes[trial_id] else None
         try:
             with Receipt(receipt_address).enforced(trial.output, lambda step: None) as on_step:
@@ -52,6 +65,8 @@ class ScriptedNode:
         if isinstance(outcome, tuple):
             return outcome
         result = TrialResult.of_failure(outcome, trial) if outcome else self._succeed(trial)
+        if "--executors" in arguments:
+            executors.add_to(result)
         self._s3.put_object(Body=result.model_dump_json(), **_place(result_address))
         return int(bool(outcome)), "", f"the log of trial {trial_id}\n"
 
@@ -68,6 +83,17 @@ class ScriptedNode:
         return TrialResult(
             status="ok", trial=trial, seconds=1, total_seconds=2, n_rows=3, sizes=[2, 1], scores=Scores()
         )
+
+
+class ScriptedGuard:
+    def __init__(self, idle_seconds):
+        self._idle_seconds = idle_seconds
+
+    def has_powered_off(self, idle_seconds):
+        return idle_seconds > self._idle_seconds
+
+    def stop(self):
+        pass
 
 
 def _place(address):

@@ -1,5 +1,6 @@
 """One HTTP server for every service: it answers EMR and Pricing calls, and hands the rest to moto."""
 
+import functools
 import json
 import logging
 import re
@@ -15,6 +16,7 @@ from moto.s3.models import s3_backends
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
+from tests.fake_emr import network
 from tests.fake_emr.faults import Faults, Refusal
 from tests.fake_emr.service import ACCOUNT, EmrService
 
@@ -35,6 +37,7 @@ class StandIn:
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        self.client = functools.cache(self._client)
         self.s3 = self.client("s3")
         self.emr = None
 
@@ -48,13 +51,13 @@ class StandIn:
         self._server.shutdown()
         self._server.server_close()
 
-    def client(self, service):
-        return boto3.client(
-            service, "us-east-1", endpoint_url=self.url, aws_access_key_id=OWN_KEY, aws_secret_access_key=OWN_KEY
+    def _client(self, service, region="us-east-1"):
+        return boto3.Session().client(
+            service, region, endpoint_url=self.url, aws_access_key_id=OWN_KEY, aws_secret_access_key=OWN_KEY
         )
 
     def reset(self, node, faults=None):
-        """Become an account that has EMR's default roles and nothing else."""
+        """Become an account that has EMR's default roles, a default network tagged for them, and nothing else."""
         if self.emr:
             self.emr.close()
         # moto's state belongs to the process, so another stand-in may have left some.
@@ -68,7 +71,12 @@ class StandIn:
         for role in ("EMR_DefaultRole_V2", "EMR_EC2_DefaultRole"):
             iam.create_role(RoleName=role, AssumeRolePolicyDocument="{}")
         iam.create_instance_profile(InstanceProfileName="EMR_EC2_DefaultRole")
-        self.emr = EmrService(node, self.faults, self.s3, iam_backends[ACCOUNT]["aws"])
+        anything = '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "ec2:*", "Resource": "*"}]}'
+        policy = iam.create_policy(PolicyName=network.POLICY, PolicyDocument=anything)["Policy"]["Arn"]
+        iam.attach_role_policy(RoleName="EMR_DefaultRole_V2", PolicyArn=policy)
+        network.tag_default_network(self.client("ec2"))
+        ec2 = functools.partial(self.client, "ec2")
+        self.emr = EmrService(node, self.faults, self.s3, iam_backends[ACCOUNT]["aws"], ec2)
 
     def _answer(self, environ, start_response):
         request = Request(environ, populate_request=False)

@@ -11,8 +11,9 @@ from tests.fake_emr.faults import Refusal
 
 ACCOUNT = "123456789012"
 # (burst, refill a second); None stands for all calls together.
-RATES = {"DescribeCluster": (10, 1), "ListClusters": (20, 0.5), None: (25, 5)}
+RATES = {"DescribeCluster": (10, 1), "ListClusters": (20, 0.5), "ListSupportedInstanceTypes": (5, 0.5), None: (25, 5)}
 USUAL_RATE = (10, 0.5)
+TYPES_A_PAGE = 200  # AWS does not say.
 
 
 def require(condition, message):
@@ -21,8 +22,8 @@ def require(condition, message):
 
 
 class EmrService:
-    def __init__(self, node, faults, s3, iam):
-        self.node, self.faults, self.s3, self.iam = node, faults, s3, iam
+    def __init__(self, node, faults, s3, iam, ec2):
+        self.node, self.faults, self.s3, self.iam, self.ec2 = node, faults, s3, iam, ec2
         self.clusters = {}
         self.lock = threading.RLock()
         self._tokens, self._security_configurations = {}, {}
@@ -55,9 +56,9 @@ class EmrService:
             raise Refusal("InvalidRequestException", f"Cluster id '{cluster_id}' is not valid.")
         return cluster
 
-    def _page(self, name, items, marker):
+    def _page(self, name, items, marker, size=None):
         start = int(marker or 0)
-        stop = start + self.faults.page_size
+        stop = start + (size or self.faults.page_size)
         return {name: items[start:stop]} | ({"Marker": str(stop)} if stop < len(items) else {})
 
     def _listed(self, items):
@@ -86,6 +87,8 @@ class EmrService:
         offered = {item["Type"] for item in self._instance_types(region, request["ReleaseLabel"])}
         for group in instances.get("InstanceGroups", []):
             require(group["InstanceType"] in offered, f"Instance type '{group['InstanceType']}' is not supported.")
+            for device in group.get("EbsConfiguration", {}).get("EbsBlockDeviceConfigs", []):
+                require(device["VolumeSpecification"]["SizeInGB"] <= 1024, "SizeInGB must be from 1 to 1024.")
         self._check_steps(request.get("Steps", []))
         cluster = Cluster(self, region, request)
         self.clusters[cluster.id] = cluster
@@ -120,6 +123,7 @@ class EmrService:
                 "EbsBlockDevices": [
                     {"VolumeSpecification": device["VolumeSpecification"]}
                     for device in group.get("EbsConfiguration", {}).get("EbsBlockDeviceConfigs", [])
+                    for _ in range(device.get("VolumesPerInstance", 1))
                 ],
             }
             for group in self._find(region, ClusterId).request["Instances"].get("InstanceGroups", [])
@@ -140,12 +144,19 @@ class EmrService:
         require(steps, f"Step id '{StepId}' is not valid.")
         return {"Step": steps[0].description()}
 
-    def _cancel_steps(self, region, ClusterId, StepIds, **_):
+    def _cancel_steps(self, region, ClusterId, StepIds, StepCancellationOption="SEND_INTERRUPT"):
         require(len(StepIds) <= 100, "At most 100 steps may be cancelled at once.")
+        infos = []
         for step in self._find(region, ClusterId).steps:
             if step.id in StepIds:
-                step.cancel()
-        return {"CancelStepsInfoList": [{"StepId": step_id, "Status": "SUBMITTED"} for step_id in StepIds]}
+                status = "SUBMITTED" if step.state in ACTIVE_STEP else "FAILED"
+                if self.faults.cancels:
+                    status = self.faults.cancels.pop(0)
+                else:
+                    step.cancel(StepCancellationOption)
+                reason = {"Reason": "This step cannot be cancelled."} if status == "FAILED" else {}
+                infos.append({"StepId": step.id, "Status": status} | reason)
+        return {"CancelStepsInfoList": infos}
 
     def _terminate_job_flows(self, region, JobFlowIds):
         require(len(JobFlowIds) <= 10, "At most 10 clusters may be terminated at once.")
@@ -163,8 +174,8 @@ class EmrService:
             raise Refusal("InvalidRequestException", f"Security configuration with name '{Name}' does not exist.")
         return {"Name": Name, "SecurityConfiguration": self._security_configurations[region, Name]}
 
-    def _list_supported_instance_types(self, region, ReleaseLabel):
-        return {"SupportedInstanceTypes": self._instance_types(region, ReleaseLabel)}
+    def _list_supported_instance_types(self, region, ReleaseLabel, Marker=None):
+        return self._page("SupportedInstanceTypes", self._instance_types(region, ReleaseLabel), Marker, TYPES_A_PAGE)
 
     def _instance_types(self, region, release):
         return emr_backends[ACCOUNT][region].list_supported_instance_types(release)

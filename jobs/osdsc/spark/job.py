@@ -14,6 +14,7 @@ import psutil
 from osdsc.errors import InputError
 from osdsc.io import storage
 from osdsc.runtime.threads import thread_pool
+from osdsc.spark.executors import NONE_STARTED, Executors
 from osdsc.spark.package import STAGE_PREFIX
 from osdsc.spark.warm_up import warm_up
 from osdsc.trials.receipt import Receipt
@@ -30,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--deadline", type=float, help="seconds after which the job fails instead of running on")
     parser.add_argument("--owner", type=int, help="a process on this machine whose end is also the job's")
     parser.add_argument("--receipt", help="where to note the outputs that it saves; it then replaces no others")
+    parser.add_argument("--executors", type=int, help="how many were asked for; it then records how many it had")
     options = parser.parse_args(arguments)
     if options.owner:
         threading.Thread(target=_end_with, args=[options.owner], daemon=True).start()
@@ -60,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 _check_writable(address)
         guard = Receipt(options.receipt).enforced if options.receipt else lambda _, tell: contextlib.nullcontext(tell)
         with guard(trial.output, lambda step: print(STAGE_PREFIX + step, flush=True)) as on_step:
-            result = _run(trial, on_step)
+            result = _run(trial, on_step, options.executors)
     except Exception as error:
         result = TrialResult.of_failure(error, trial)
     return end(result)
@@ -90,7 +92,7 @@ def _check_writable(address: str) -> None:
         client.abort_multipart_upload(**place, UploadId=upload["UploadId"])
 
 
-def _run(trial: Trial, on_step: OnStep) -> TrialResult:
+def _run(trial: Trial, on_step: OnStep, asked: int | None) -> TrialResult:
     from pyspark import SparkContext
 
     # Python is idle while the JVM starts its context. Kernels compiled now are not compiled again by each worker.
@@ -102,5 +104,12 @@ def _run(trial: Trial, on_step: OnStep) -> TrialResult:
     from osdsc.spark.engine import Spark, first_process
 
     launched = min(first_process().create_time(), time.time())
-    with thread_pool(trial.clustering.threads):
-        return run_trial(trial, Spark(context), on_step, launched=launched)
+    at_first = Executors.of(context, asked) if asked else None
+    if at_first and not at_first.hosts:  # Spark would wait for one until the deadline.
+        result = TrialResult.of_failure(NONE_STARTED, trial)
+    else:
+        with thread_pool(trial.clustering.threads):
+            result = run_trial(trial, Spark(context), on_step, launched=launched)
+    if at_first:
+        at_first.still_in(context).add_to(result)
+    return result

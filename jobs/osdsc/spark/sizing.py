@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 MIB = 2**20
-# Wide rows are projected before they are stored or shuffled; this allows for a generous number of components.
-PROJECTED_DIMS = 128
+PROJECTED_DIMS = 128  # The job's first guess at the width, to draw its planning sample in the same pass.
 LARGEST_HALO = 3  # times the rows of an average region
 _REGION_BYTES = 48 * MIB
 _REGION_ROWS = (2**13, 2**18)
@@ -30,7 +29,7 @@ class Workload(NamedTuple):
     dims: int
     n_clusters: int = 10
     n_neighbors: int = 10
-    most_dims: int = PROJECTED_DIMS  # that the projection keeps; `dims` under project: none
+    width: int | None = None  # the columns after projection; unknown, all of them
 
 
 class Node(NamedTuple):
@@ -92,8 +91,8 @@ def _task_slots(node: Node) -> int:
 
 def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     """Project a run of the default method on `workers` such nodes and a primary node of the same type."""
-    n_rows, dims, n_clusters, n_neighbors, most_dims = workload
-    width = min(dims, most_dims)
+    n_rows, dims, n_clusters, n_neighbors, width = workload
+    width = width or dims
     solvable_rows = node.memory_mib * MIB * 3 // 4 // solve_bytes(1, max(n_neighbors, 1))
     coarsens = n_rows > solvable_rows
     row_bytes = (1 + LARGEST_HALO) * (4 * width + 8) + 8

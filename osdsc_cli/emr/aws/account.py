@@ -14,6 +14,7 @@ from botocore.config import Config
 from osdsc.errors import InputError
 from osdsc.io import storage
 from osdsc_cli.emr.aws.errors import AwsError, Denied, LoginExpired, Refused, Throttled
+from osdsc_cli.emr.aws.owner import Owner
 
 Request = dict[str, Any]
 
@@ -67,6 +68,10 @@ class Account:
     def caller(self) -> str:
         """The ARN of whoever holds the credentials."""
         return self.call("sts", "GetCallerIdentity")["Arn"]
+
+    @cached_property
+    def owner(self) -> Owner:
+        return Owner.of(self.caller)
 
     @property
     def id(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -11,25 +12,26 @@ from osdsc.spark.sizing import Node
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.console import say
 from osdsc_cli.emr.aws.account import Account
-from osdsc_cli.emr.aws.errors import AwsError, Denied, Refused
+from osdsc_cli.emr.aws.errors import AwsError, Denied, Refused, Throttled
 
 TABLE_PRICES = "us-east-1 list prices of October 2026"
 EBS_DOLLARS_PER_GIB_HOUR = 0.10 / 730
 ROOT_DISK_GIB = 15
+OBSOLETE = ("c1.", "c4.large", "m1.", "m2.")  # YARN has less memory on these than their size would suggest.
 
 
 class Family(NamedTuple):
-    gib_per_core: int
+    gib_per_core: float  # as EMR lists it, which is under the nominal figure in newer families
     ec2_dollars: float  # an hour of the xlarge size, which has four cores; the others are in proportion
 
 
 # For callers who may not ask AWS.
 FAMILIES = {
     "m5": Family(4, 0.192),
-    "m6i": Family(4, 0.192),
-    "m7g": Family(4, 0.1632),
+    "m6i": Family(3.8125, 0.192),
+    "m7g": Family(3.8125, 0.1632),
     "c5": Family(2, 0.17),
-    "c7g": Family(2, 0.145),
+    "c7g": Family(1.875, 0.145),
     "r5": Family(8, 0.252),
 }
 
@@ -41,9 +43,9 @@ class Machine(NamedTuple):
     local_disk_gib: int = 0
 
     def node(self, ebs_gib: int | None) -> Node:
-        # Fits EMR's table of YARN memory for its newer families, and is 5% under it for the older ones.
+        # EMR keeps a quarter, but 2 to 8 GiB, from YARN. For some types it starts from 5% less than it lists.
         usable_mib = self.memory_gib * 976
-        yarn_mib = int(max(0.75 * usable_mib, usable_mib - 8192)) // 32 * 32
+        yarn_mib = int(usable_mib - min(max(usable_mib / 4, 2048), 8192)) // 32 * 32
         return Node(self.cores, yarn_mib, self.local_disk_gib + self.ebs_gib(ebs_gib))
 
     def ebs_gib(self, asked: int | None) -> int:
@@ -77,17 +79,20 @@ class Catalog:
 
     def __init__(self, account: Account | None) -> None:
         self._account = account
-        self._offered: dict[str, dict[str, Machine] | None] = {}
+        self._offered: dict[str, dict[str, Machine]] = {}
+        self._unread: dict[str, Iterator[tuple[str, Machine]]] = {}
+        self._may_list = account is not None
         self._prices: dict[str, float | None] = {}
 
     def machine(self, instance_type: str, release: str) -> Machine:
-        if release not in self._offered:
-            self._offered[release] = self._ask_machines(self._account, release) if self._account else None
-        if offered := self._offered[release]:
-            if instance_type not in offered:
-                similar = ", ".join(get_close_matches(instance_type, offered)) or "m5.xlarge"
-                raise InputError(f"{release} does not offer {instance_type} in this region; it does offer {similar}")
+        if instance_type.startswith(OBSOLETE):
+            raise InputError(f"{instance_type} has too little memory for YARN: use a newer type, such as m5.xlarge")
+        offered = self._offered_up_to(instance_type, release)
+        if instance_type in offered:
             return offered[instance_type]
+        if self._may_list:
+            similar = ", ".join(get_close_matches(instance_type, offered)) or "m5.xlarge"
+            raise InputError(f"{release} does not offer {instance_type} in this region; it does offer {similar}")
         if known := _from_table(instance_type):
             return known[0]
         raise InputError(
@@ -112,7 +117,7 @@ class Catalog:
             disk_gib = ROOT_DISK_GIB + self.machine(instance_type, emr.release).ebs_gib(emr.ebs_gib)
             hourly += count * (node_price + disk_gib * EBS_DOLLARS_PER_GIB_HOUR)
             bases[basis] = True
-        return Price(hourly, " and ".join(bases) + ("; Spot costs less" if emr.spot else ""))
+        return Price(hourly, " and ".join(bases) + ("; Spot costs less" if emr.spot_workers else ""))
 
     def _node_price(self, instance_type: str, emr: Emr) -> tuple[float | None, str]:
         if instance_type in emr.prices:
@@ -123,20 +128,33 @@ class Catalog:
             return self._prices[instance_type], "today's list prices"
         return known[1] if (known := _from_table(instance_type)) else None, TABLE_PRICES
 
-    def _ask_machines(self, account: Account, release: str) -> dict[str, Machine] | None:
-        request, machines = {"ReleaseLabel": release}, {}
-        try:
-            while True:  # botocore has no paginator for this call.
-                page = account.call("emr", "ListSupportedInstanceTypes", **request)
-                for item in page["SupportedInstanceTypes"]:
-                    is_arm = item.get("Architecture") == "AARCH64"
-                    machines[item["Type"]] = Machine(item["VCPU"], item["MemoryGB"], is_arm, item.get("StorageGB", 0))
-                if not page.get("Marker"):
-                    return machines
-                request["Marker"] = page["Marker"]
-        except Denied as denial:
-            say(f"skipped the check of the instance type: {denial}")
-            return None
+    def _offered_up_to(self, instance_type: str, release: str) -> dict[str, Machine]:
+        """The list has hundreds of types, and after five pages EMR allows only one in two seconds."""
+        offered = self._offered.setdefault(release, {})
+        if self._account and self._may_list and instance_type not in offered:
+            try:
+                for name, machine in self._unread.setdefault(release, _ask_machines(self._account, release)):
+                    offered[name] = machine
+                    if name == instance_type:
+                        break
+            except (Denied, Throttled) as error:
+                if isinstance(error, Throttled) and not _from_table(instance_type):
+                    raise
+                say(f"skipped the check of the instance type: {error}")
+                self._may_list = False
+        return offered
+
+
+def _ask_machines(account: Account, release: str) -> Iterator[tuple[str, Machine]]:
+    request = {"ReleaseLabel": release}
+    while True:  # botocore has no paginator for this call.
+        page = account.call("emr", "ListSupportedInstanceTypes", **request)
+        for item in page["SupportedInstanceTypes"]:
+            is_arm = item.get("Architecture") == "AARCH64"
+            yield item["Type"], Machine(item["VCPU"], item["MemoryGB"], is_arm, item.get("StorageGB", 0))
+        if not page.get("Marker"):
+            return
+        request["Marker"] = page["Marker"]
 
 
 def _ask_price(account: Account, instance_type: str) -> float | None:

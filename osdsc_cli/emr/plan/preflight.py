@@ -2,22 +2,28 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from osdsc.errors import InputError
 from osdsc.io import Source, storage
 from osdsc.io.class_files import COMPLETE, PART
+from osdsc.io.sample import spread_sample
+from osdsc.settings import Clustering
 from osdsc.spark import sizing, support
 from osdsc.trials.trial import Trial
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.console import say, warn
-from osdsc_cli.emr.aws.account import Account, split
+from osdsc_cli.emr.aws.account import Account, Request, split
 from osdsc_cli.emr.aws.errors import Denied, Refused
 from osdsc_cli.emr.plan.machines import Catalog
+from osdsc_cli.emr.plan.network import USE_THE_STACK, groups_of, network_problem
 from osdsc_cli.emr.plan.package import pins
-from osdsc_cli.emr.plan.requests import MANAGED_POLICY_TAG
 
 SETUP = "`osdsc cluster template` prints a CloudFormation template that creates one"
+
+SAMPLE_ROWS = 4096
+_DEFAULT_VPC = "of the default VPC"
 
 
 class Projection(NamedTuple):
@@ -25,6 +31,7 @@ class Projection(NamedTuple):
 
     seconds: float
     recommended_workers: int
+    width: int  # The columns after projection.
 
 
 class Preflight:
@@ -34,6 +41,7 @@ class Preflight:
         self._account = account
         self._asked: set[tuple[object, ...]] = set()
         self._problems: dict[str, None] = {}
+        self._sample, self._widths = cache(spread_sample), dict[tuple[object, ...], int]()
 
     def conclude(self) -> None:
         if self._problems:
@@ -43,11 +51,15 @@ class Preflight:
         for address in addresses:
             self._ask(_bucket, split(address)["Bucket"])
 
-    def check_new_cluster(self, emr: Emr, catalog: Catalog) -> None:
-        self._ask(_service_role, emr.service_role)
-        self._ask(_instance_profile, emr.instance_profile)
-        if emr.subnet:
-            self._ask(_subnet, emr.subnet)
+    def check_new_cluster(self, emr: Emr, request: Request, catalog: Catalog) -> None:
+        """The roles and the network are read from the request, where emr.run_job_flow may have changed them."""
+        role, instances = request["ServiceRole"], request["Instances"]
+        self._ask(_service_role, role)
+        self._ask(_instance_profile, request["JobFlowRole"])
+        subnet, makes_groups = instances.get("Ec2SubnetId"), "EmrManagedMasterSecurityGroup" not in instances
+        if not self._account and not subnet and self._is_new("no subnet"):
+            warn(f"with no emr.subnet, the cluster starts only if the default VPC is tagged for EMR: {USE_THE_STACK}")
+        self._ask(_subnet, subnet or _DEFAULT_VPC, groups_of(instances), makes_groups, role)
         if emr.security_configuration:
             self._ask(_security_configuration, emr.security_configuration)
         if emr.wheels:
@@ -83,11 +95,8 @@ class Preflight:
             return None
         settings, n_rows, on_driver = trial.clustering, source.estimated_rows, not support.is_distributed(trial, source)
         n_clusters = settings.most_clusters
-        workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows))
-        if settings.project != "auto":
-            workload = workload._replace(
-                most_dims=source.n_features if settings.project == "none" else settings.project
-            )
+        width = source.n_features if on_driver else self._width(source, settings)
+        workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows), width)
         heap = emr.driver_memory_gib or int(sizing.cluster_conf(primary, 1)["spark.driver.memory"][:-1]) / 1024
         if settings.solver == "svd" and (gib := sizing.svd_heap_bytes(n_rows, n_clusters) / 2**30) > heap:
             self._problems[f"the SVD needs about {gib:,.0f} GiB of heap: raise emr.driver_memory_gib"] = None
@@ -104,14 +113,25 @@ class Preflight:
         if estimate.seconds > emr.deadline_minutes * 60 and "deadline_minutes" not in emr.model_fields_set:
             late = f"a trial would need about {estimate.seconds / 60:,.0f} minutes, which is past its deadline"
             self._problems[f"{late}: set emr.deadline_minutes, or add workers ({advice})"] = None
-        return Projection(estimate.seconds, workers)
+        return Projection(estimate.seconds, workers, width)
+
+    def _width(self, source: Source, settings: Clustering) -> int:
+        """The columns that the job's projection will keep. Those of real embeddings range from a few to all."""
+        from osdsc.features.feature_map import fit_feature_map
+
+        key = source, settings.project, settings.metric, settings.scale
+        if key not in self._widths:
+            self._widths[key] = source.n_features
+            if settings.project != "none" and len(sample := self._sample(source, SAMPLE_ROWS)):
+                self._widths[key] = fit_feature_map(sample, settings).width(source.n_features)
+        return self._widths[key]
 
     def _is_new(self, *question: object) -> bool:
         is_new = question not in self._asked
         self._asked.add(question)
         return is_new
 
-    def _ask(self, check: Callable[..., str | None], name: str, *details: str) -> None:
+    def _ask(self, check: Callable[..., str | None], name: str, *details: Any) -> None:
         if not self._account or not self._is_new(check, name, *details):
             return
         subject = f"the {check.__name__.strip('_').replace('_', ' ')} {name}"
@@ -120,7 +140,7 @@ class Preflight:
         except Denied as denial:
             say(f"skipped the check of {subject}: {denial}")
         except Refused as refusal:
-            missing = re.search(r"NoSuch|NotFound|404", refusal.code)
+            missing = re.search(r"NoSuch|SubnetID.NotFound|404", refusal.code)
             self._problems[f"{subject} does not exist: {SETUP}" if missing else f"{subject}: {refusal}"] = None
         else:
             self._problems |= {problem: None} if problem else {}
@@ -144,10 +164,8 @@ def _security_configuration(account: Account, name: str) -> None:
     account.call("emr", "DescribeSecurityConfiguration", Name=name)
 
 
-def _subnet(account: Account, subnet_id: str) -> None:
-    subnet = account.call("ec2", "DescribeSubnets", SubnetIds=[subnet_id])["Subnets"][0]
-    if MANAGED_POLICY_TAG not in [tag["Key"] for tag in subnet.get("Tags", [])]:
-        warn(f"{subnet_id} lacks the tag {MANAGED_POLICY_TAG}=true, which EMR's managed service policy requires")
+def _subnet(account: Account, subnet: str, *details: Any) -> str | None:
+    return network_problem(account, None if subnet == _DEFAULT_VPC else subnet, *details)
 
 
 def _wheels(account: Account, folder: str, processor: str) -> str | None:

@@ -8,18 +8,24 @@ import botocore.session
 from botocore.validate import ParamValidator
 
 from osdsc.errors import InputError
+from osdsc.spark.executors import WAIT_CONF
 from osdsc.spark.package import submit_arguments
 from osdsc.spark.sizing import Node, cluster_conf
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.emr.aws.account import Request
+from osdsc_cli.emr.aws.owner import Owner
 from osdsc_cli.emr.plan.package import BOOTSTRAP_SCRIPT, environment_id, package_address
 
-OWNER_TAG, RUN_TAG, ENVIRONMENT_TAG = "osdsc:owner", "osdsc:run", "osdsc:environment"
+RUN_TAG, ENVIRONMENT_TAG = "osdsc:run", "osdsc:environment"
 MANAGED_POLICY_TAG = "for-use-with-amazon-emr-managed-policies"
 STEPS_PER_REQUEST = 100
 ACTIVE_STEPS_PER_CLUSTER = 256
 CHARACTERS_PER_STEP = 10_240
+LARGEST_VOLUME_GIB = 1024
+MOST_EXECUTOR_CORES = 128  # What YARN gives one container on EMR.
 NODE_FOLDER = "/opt/osdsc"
+# EMR ends an idle cluster cleanly, with its last logs. Its primary node steps in this much later.
+IDLE_GRACE_SECONDS = 600
 # The job stops itself at its deadline and says where it was. `timeout` comes this much later, for one that hangs.
 GRACE_SECONDS = 120
 # The settings that a step carries. Trials that differ in any other need clusters of their own.
@@ -29,12 +35,13 @@ STEP_SETTINGS = frozenset(
 
 
 def cluster_request(
-    name: str, emr: Emr, owner: str, *, run_id: str = "", steps: list[Request] | None = None
+    name: str, emr: Emr, owner: Owner, *, run_id: str = "", steps: list[Request] | None = None
 ) -> Request:
     """RunJobFlow. With steps, the cluster ends after the last; without, it waits for some until it has idled."""
     package = package_address(emr.s3)
-    arguments = [NODE_FOLDER, package, str(math.ceil(emr.start_minutes * 60)), *filter(None, [emr.wheels])]
-    tags = {MANAGED_POLICY_TAG: "true", **emr.tags, OWNER_TAG: owner, ENVIRONMENT_TAG: environment_id()}
+    limits = math.ceil(emr.start_minutes * 60), emr.idle_minutes * 60 + IDLE_GRACE_SECONDS
+    arguments = [NODE_FOLDER, package, *map(str, limits), *filter(None, [emr.wheels])]
+    tags = {MANAGED_POLICY_TAG: "true", **emr.tags, **owner.tags, ENVIRONMENT_TAG: environment_id()}
     groups = emr.security_groups
     instances = {
         "InstanceGroups": _instance_groups(emr),
@@ -54,7 +61,7 @@ def cluster_request(
         "JobFlowRole": emr.instance_profile,
         "SecurityConfiguration": emr.security_configuration,
         "Instances": _given(instances),
-        "Configurations": _on_demand_application_master(emr) if emr.spot and emr.workers > 1 else None,
+        "Configurations": [{"Classification": "yarn-site", "Properties": _yarn_site(emr)}],
         "AutoTerminationPolicy": {"IdleTimeout": emr.idle_minutes * 60},
         "BootstrapActions": [
             {"Name": "osdsc", "ScriptBootstrapAction": {"Path": f"{package}/{BOOTSTRAP_SCRIPT}", "Args": arguments}}
@@ -80,17 +87,21 @@ def step_request(
         "AWS_METADATA_SERVICE_NUM_ATTEMPTS": "10",
         "AWS_METADATA_SERVICE_TIMEOUT": "5",
     }
-    deadline = emr.deadline_minutes * 60
+    deadline, conf = emr.deadline_minutes * 60, spark_conf(emr, worker, primary)
+    python = conf.get("spark.pyspark.python", f"{NODE_FOLDER}/venv/bin/python")
     submit = submit_arguments(
         package_address(emr.s3),
         trial,
         result,
         master="yarn",
-        python=f"{NODE_FOLDER}/venv/bin/python",
+        python=python,
         conf={f"spark.executorEnv.{name}": value for name, value in environment.items()}
-        | spark_conf(emr, worker, primary),
+        | {"spark.pyspark.driver.python": python}  # A value of EMR's would outrank spark.pyspark.python.
+        | conf,
         deadline_seconds=deadline,
     )
+    if conf["spark.dynamicAllocation.enabled"] == "false":
+        submit += ["--executors", conf["spark.executor.instances"]]
     command = [
         *("env", *(f"{name}={value}" for name, value in environment.items())),
         *("timeout", "--kill-after=30", str(math.ceil(deadline + GRACE_SECONDS))),
@@ -117,9 +128,9 @@ def spark_conf(emr: Emr, worker: Node, primary: Node) -> dict[str, str]:
     else:
         fits = [node_slots // emr.executor_cores] if emr.executor_cores else []
         fits += [node_slots, node_mib // asked_mib] if asked_mib else []
-        per_worker = max(1, min(fits, default=1))
+        per_worker = max(1, min(fits, default=math.ceil(node_slots / MOST_EXECUTOR_CORES)))
     executors = emr.executors or per_worker * emr.workers
-    cores = emr.executor_cores or max(1, node_slots // per_worker)
+    cores = emr.executor_cores or min(max(1, node_slots // per_worker), MOST_EXECUTOR_CORES)
     mib = asked_mib or node_mib // per_worker // 32 * 32
     if per_worker * cores > worker.cores or per_worker * mib > node_mib or mib < 1024:
         raise InputError(
@@ -134,6 +145,8 @@ def spark_conf(emr: Emr, worker: Node, primary: Node) -> dict[str, str]:
             raise InputError(f"emr.driver_memory_gib must be between 0.5 and {primary.memory_mib / 1024:.1f} here")
         driver = f"{int(emr.driver_memory_gib * 1024)}m"
     return conf | {
+        **WAIT_CONF,
+        "spark.yarn.heterogeneousExecutors.enabled": "false",  # Or EMR takes the sizes below for minimums.
         "spark.executor.instances": str(executors),
         "spark.executor.cores": str(cores),
         "spark.executor.memory": f"{heap}m",
@@ -146,30 +159,41 @@ def spark_conf(emr: Emr, worker: Node, primary: Node) -> dict[str, str]:
 
 def _instance_groups(emr: Emr) -> list[Request]:
     def group(role: str, instance_type: str, count: int, *, spot: bool = False) -> Request:
-        volume = {"VolumeSpecification": {"VolumeType": "gp3", "SizeInGB": emr.ebs_gib}, "VolumesPerInstance": 1}
         return {
             "InstanceRole": role,
             "InstanceType": instance_type,
             "InstanceCount": count,
             "Market": "SPOT" if spot else "ON_DEMAND",
-            **({"EbsConfiguration": {"EbsBlockDeviceConfigs": [volume]}} if emr.ebs_gib else {}),
+            **({"EbsConfiguration": {"EbsBlockDeviceConfigs": [_volumes(emr.ebs_gib)]}} if emr.ebs_gib else {}),
         }
 
-    primary = group("MASTER", emr.primary_type or emr.instance_type, 1)
-    if emr.spot and emr.workers > 1:
-        # One worker stays on demand, for HDFS and YARN's application master: a job survives the loss of any other.
-        return [
-            primary,
-            group("CORE", emr.instance_type, 1),
-            group("TASK", emr.instance_type, emr.workers - 1, spot=True),
-        ]
-    return [primary, group("CORE", emr.instance_type, emr.workers, spot=emr.spot)]
+    # The core group holds HDFS and YARN's application master, so a job survives the loss of any Spot node.
+    groups = [
+        group("MASTER", emr.primary_type or emr.instance_type, 1),
+        group("CORE", emr.instance_type, emr.workers - emr.spot_workers),
+        group("TASK", emr.instance_type, emr.spot_workers, spot=True),
+    ]
+    return [each for each in groups if each["InstanceCount"]]
 
 
-def _on_demand_application_master(emr: Emr) -> list[Request]:
-    label = "CORE" if emr.release.startswith("emr-7.1.") else "ON_DEMAND"  # Labels by market came with 7.2.
-    properties = {"yarn.node-labels.enabled": "true", "yarn.node-labels.am.default-node-label-expression": label}
-    return [{"Classification": "yarn-site", "Properties": properties}]
+def _volumes(gib: int) -> Request:
+    count = math.ceil(gib / LARGEST_VOLUME_GIB)
+    return {
+        "VolumeSpecification": {"VolumeType": "gp3", "SizeInGB": math.ceil(gib / count)},
+        "VolumesPerInstance": count,
+    }
+
+
+def _yarn_site(emr: Emr) -> dict[str, str]:
+    properties = {
+        # Python workers map the same libraries and Annoy index. YARN would charge each for all of those pages.
+        "yarn.nodemanager.container-monitor.procfs-tree.smaps-based-rss.enabled": "true",
+        "yarn.nodemanager.vmem-check-enabled": "false",
+    }
+    if emr.spot_workers:
+        label = "CORE" if emr.release.startswith("emr-7.1.") else "ON_DEMAND"  # Labels by market came with 7.2.
+        properties |= {"yarn.node-labels.enabled": "true", "yarn.node-labels.am.default-node-label-expression": label}
+    return properties
 
 
 def _given(fields: Request) -> Request:
@@ -180,9 +204,17 @@ def _merged(own: Any, extra: Any) -> Any:
     if isinstance(own, dict) and isinstance(extra, dict):
         return own | {name: _merged(own.get(name), value) for name, value in extra.items()}
     if isinstance(own, list) and isinstance(extra, list):
+        # EMR takes one entry for each classification.
+        named = {_classification(item): item for item in own if _classification(item)}
+        extra = [_merged(named.get(_classification(item)), item) for item in extra]
+        own = [item for item in own if _classification(item) not in set(filter(None, map(_classification, extra)))]
         # The user's come first: their bootstrap action may set up the package index that ours needs.
         return extra + [item for item in own if item not in extra]
     return extra
+
+
+def _classification(item: Any) -> str:
+    return str(item.get("Classification", "")) if isinstance(item, dict) else ""
 
 
 @cache

@@ -41,7 +41,7 @@ def outcome_of(watcher: Watcher, state: LaunchState, planned: PlannedTrial) -> O
         hint = diagnosis.advice(f"{result.error} {result.traceback}")
         log = cluster and step and f"Full log: {diagnosis.step_log(cluster, step)}"
         result.error = "\n".join(filter(None, [result.error, hint, log]))
-        outcome = Outcome(result, "job")
+        outcome = Outcome(result, "aws" if result.hardware.get("executors") == 0 else "job")
     else:
         cause = _cause(watcher, state, planned)
         result = TrialResult.of_failure(cause.text, planned.trial)
@@ -82,8 +82,8 @@ def _add_cluster_figures(result: TrialResult, state: LaunchState, trial_id: str)
         "emr_release": emr.release,
         "instance_type": emr.instance_type,
         "primary_type": emr.primary_type or emr.instance_type,
-        "workers": emr.workers,
-        "market": "spot" if emr.spot else "on-demand",
+        "workers_asked": emr.workers,  # The job itself counts the workers that ran.
+        "market": "spot" if emr.spot_workers else "on-demand",
     }
     if not cluster or not step:
         return

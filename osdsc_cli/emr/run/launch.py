@@ -48,7 +48,7 @@ def run_on_emr(
     check_sweep(experiment, cluster_id)
     emr = settings_of(experiment.trials[0])
     account = Account(emr.region, emr.profile)
-    path = out or (Path("runs", run_id) if run_id else default_path(experiment.name))
+    path = out or default_path(experiment.name, run_id)
     pointer = Pointer.read(path) or Pointer(
         address=f"{emr.s3}/runs/{run_id or _new_id(experiment)}", profile=emr.profile
     )
@@ -232,8 +232,8 @@ def _print_detached(collector: Collector, as_json: bool) -> int:
     if as_json:
         print_json({"status": "detached"} | fields)
     else:
-        print_table([("address", fields["address"]), ("folder", fields["folder"])])
-    say("`osdsc status`, `logs`, `cancel` and `collect` take the folder, or the address on any machine")
+        print_table([("run id", fields["run_id"]), ("address", fields["address"]), ("folder", fields["folder"])])
+    say("`osdsc status`, `logs`, `cancel` and `collect` take any of these. The address works on any machine")
     return 0
 
 
@@ -259,10 +259,8 @@ def _print_plan(
     plans = planner.plan(trials)
     if as_json:
         print_json({"address": address, "launches": [plan.fields() for plan in plans]})
-    for plan in plans:
-        say(f"{plan.operation}: {plan}")
-        if not as_json:
-            print_json(plan.request)
-        if plan.projections:
-            say(plan.forecast())
+    else:
+        for number, plan in enumerate(plans):
+            print_table([("", "")] * bool(number) + plan.lines())
     planner.preflight.conclude()
+    say("Nothing was started." + " --json prints the exact requests." * (not as_json))

@@ -12,6 +12,7 @@ from osdsc_cli.config.emr import Emr
 from osdsc_cli.config.experiment import Experiment, PlannedTrial
 from osdsc_cli.emr import clusters
 from osdsc_cli.emr.aws.account import Account, Request
+from osdsc_cli.emr.aws.owner import Owner
 from osdsc_cli.emr.plan.machines import Catalog
 from osdsc_cli.emr.plan.preflight import Preflight, Projection
 from osdsc_cli.emr.plan.requests import STEP_SETTINGS, STEPS_PER_REQUEST, cluster_request, step_request
@@ -49,20 +50,31 @@ class PlannedLaunch:
             "hourly": self.launch.price.hourly,
             "projected_seconds": sum(each.seconds for each in self.projections) or None,
             "recommended_workers": max((each.recommended_workers for each in self.projections), default=None),
+            "width": max((each.width for each in self.projections), default=None),
             "most_seconds": sum(settings_of(planned).deadline_minutes * 60 for planned in self.trials),
         }
 
-    def forecast(self) -> str:
+    def lines(self) -> list[tuple[str, str]]:
+        """What a dry run shows."""
+
         def span(seconds: float) -> str:
             cost = self.launch.price.of(seconds)
             return f"{seconds / 60:,.1f} minutes" + ("" if cost is None else f" (${cost:,.2f})")
 
-        fields = self.fields()
-        return (
-            f"Besides starting the machines: a projected {span(fields['projected_seconds'])} with the default method, "
-            f"and {span(fields['most_seconds'])} if every trial ran to its deadline. "
-            f"Recommended size: emr.workers: {fields['recommended_workers']}"
-        )
+        launch, fields = self.launch, self.fields()
+        lines = [
+            ("trials", f"{len(self.trials)}, on {launch.cluster_id or 'a cluster that ends after the last'}"),
+            ("machines", launch.emr.machines),
+            ("price", str(launch.price)),
+            ("at most", f"{span(fields['most_seconds'])} of work, if every trial ran to its deadline"),
+        ]
+        if self.projections:
+            projected = f"{span(fields['projected_seconds'])} of work with the default method"
+            lines += [
+                ("projected", f"{projected}, on {fields['width']:,} columns after projection"),
+                ("recommended", f"emr.workers: {fields['recommended_workers']}"),
+            ]
+        return lines
 
 
 def settings_of(planned: PlannedTrial) -> Emr:
@@ -85,7 +97,7 @@ class Planner:
 
     def __init__(self, account: Account, address: str, cluster_id: str | None, *, online: bool = True) -> None:
         self._account, self._address, self._cluster_id = account, address, cluster_id
-        self._owner = account.caller if online else "unknown"
+        self._owner = account.owner if online else Owner("unknown", "unknown")
         self._catalog = Catalog(account if online else None)
         self._open = cache(open_source)
         self.preflight = Preflight(account if online else None)
@@ -134,6 +146,6 @@ class Planner:
         if self._cluster_id:
             request = {"JobFlowId": self._cluster_id, "Steps": steps}
         else:
-            self.preflight.check_new_cluster(emr, self._catalog)
             request = cluster_request(launch.name, emr, self._owner, run_id=run_id, steps=steps)
+            self.preflight.check_new_cluster(emr, request, self._catalog)
         return PlannedLaunch(launch, request, trials, labels, list(filter(None, projections)))

@@ -1,13 +1,16 @@
 """Where each trial of a run stands, and stopping those that have not ended."""
 
+import math
 import time
 from dataclasses import dataclass, field
 
 from osdsc_cli.emr.aws import send_once
 from osdsc_cli.emr.aws.describe import STARTING, ClusterStatus, StepStatus, describe_cluster, list_steps
-from osdsc_cli.emr.aws.errors import Refused
+from osdsc_cli.emr.aws.errors import AwsError, Refused
 from osdsc_cli.emr.aws.polling import polled
 from osdsc_cli.emr.run.ledger import Launch, Ledger
+
+CANCEL_SECONDS = 120
 
 
 @dataclass
@@ -92,26 +95,42 @@ class Watcher:
                     self._account.call("emr", "TerminateJobFlows", JobFlowIds=[cluster.id])
 
     def cancel(self) -> list[LaunchState]:
-        """End the run's own clusters, and cancel its steps on long-lived ones. Returns what was stopped."""
+        """End the run's own clusters, and cancel its steps on long-lived ones. Returns what was stopped.
+
+        EMR may refuse to cancel a step, or agree and do nothing, so this asks until it shows them all as stopped.
+        """
         stopped: dict[str, LaunchState] = {}
+        patience = math.inf
         for states in polled(self.look):
-            for state in states:
-                if state.launch.token not in stopped and state.cluster and self._stop(state, state.cluster):
-                    stopped[state.launch.token] = state
-            if not any(each.in_doubt and each.launch.token not in stopped for each in states):
+            if not (live := [each for each in states if each.active or each.billing]):
                 break
+            refusals = {}
+            for state in live:
+                if state.cluster and (state.billing or state.steps):
+                    stopped[state.launch.token] = state
+                    refusals[state.cluster.id] = self._stop(state, state.cluster)
+            if refusals and time.monotonic() > (patience := min(patience, time.monotonic() + CANCEL_SECONDS)):
+                raise AwsError(
+                    "\n".join(
+                        f"the run is still going on {cluster_id}. {reason or 'EMR has not stopped it.'} "
+                        f"Try again, or end the whole cluster: osdsc cluster down {cluster_id}"
+                        for cluster_id, reason in refusals.items()
+                    )
+                )
         return list(stopped.values())
 
-    def _stop(self, state: LaunchState, cluster: ClusterStatus) -> bool:
+    def _stop(self, state: LaunchState, cluster: ClusterStatus) -> str | None:
+        """Returns EMR's reason if it refuses."""
         if state.billing:
             self._account.call("emr", "TerminateJobFlows", JobFlowIds=[cluster.id])
-            return True
-        step_ids = [step.id for trial_id, step in state.steps.items() if state.is_active(trial_id)]
-        if step_ids:
-            self._account.call(
-                "emr", "CancelSteps", ClusterId=cluster.id, StepIds=step_ids, StepCancellationOption="SEND_INTERRUPT"
-            )
-        return bool(step_ids)
+            return None
+        if not (step_ids := [step.id for step in state.steps.values() if step.state in ("PENDING", "RUNNING")]):
+            return None
+        # SEND_INTERRUPT reaches only the step's first process. This kills the driver, and so its executors.
+        reply = self._account.call(
+            "emr", "CancelSteps", ClusterId=cluster.id, StepIds=step_ids, StepCancellationOption="TERMINATE_PROCESS"
+        )
+        return next((info.get("Reason") for info in reply["CancelStepsInfoList"] if info["Status"] == "FAILED"), None)
 
     def _look_at(self, launch: Launch) -> LaunchState:
         launch.cluster_id = launch.cluster_id or send_once.find_cluster(self._account, launch.name, launch.sent or 0)

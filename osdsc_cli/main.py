@@ -24,7 +24,7 @@ COMMANDS = {
     "logs": "Print the logs of a run.",
     "cancel": "Stop a run on EMR.",
     "collect": "Fetch the results of a run from S3.",
-    "cluster": "Start, list and end long-lived EMR clusters.",
+    "cluster": "Check an AWS account; start, list and end EMR clusters.",
 }
 
 

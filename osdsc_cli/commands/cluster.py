@@ -1,4 +1,4 @@
-"""`osdsc cluster`: long-lived clusters, and the files that set up an account."""
+"""`osdsc cluster`: long-lived clusters, and setting up and checking an account."""
 
 import secrets
 import sys
@@ -12,7 +12,7 @@ from osdsc.errors import InputError
 from osdsc_cli.commands.options import json_option, profile_option, set_option
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.config.yaml_tree import Node, entries_of, locate, read_yaml, validate, with_value
-from osdsc_cli.console import print_json, print_table, say, warn
+from osdsc_cli.console import complain, print_json, print_table, say, warn
 from osdsc_cli.emr import clusters
 from osdsc_cli.emr.aws.account import Account
 from osdsc_cli.emr.aws.describe import ClusterStatus
@@ -23,6 +23,7 @@ from osdsc_cli.emr.plan.package import ACCOUNT_TEMPLATE, REQUIREMENTS, bootstrap
 from osdsc_cli.emr.plan.preflight import Preflight
 from osdsc_cli.emr.plan.requests import RUN_TAG, cluster_request
 from osdsc_cli.emr.run.staging import upload_package
+from osdsc_cli.exit_codes import FAILED
 from osdsc_cli.wording import dollars
 
 config_option = click.option(
@@ -56,9 +57,10 @@ def _searched_account(config: Path | None, region: str | None, profile: str | No
 
 @click.group()
 def cluster() -> None:
-    """Start, list and end long-lived EMR clusters, which spare each run the wait for machines.
+    """Check an AWS account. Start, list and end long-lived EMR clusters, which spare each run the wait for machines.
 
     \b
+      osdsc cluster check emr.yaml
       id=$(osdsc cluster up emr.yaml)
       osdsc run emr.yaml --cluster $id
       osdsc cluster down $id --config emr.yaml
@@ -188,6 +190,53 @@ def down(
         print_json({"account": account.id, "region": account.region, "terminated": chosen})
     else:
         click.echo("\n".join(f"{each} is terminating" for each in chosen) or "nothing to end")
+
+
+@cluster.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@set_option("A key of the emr section, such as emr.spot=true. May be repeated.")
+@click.option("--dry-run", is_flag=True, help="Print the price, and change nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@json_option
+@click.pass_context
+def check(
+    context: click.Context, config: Path, settings: dict[str, Node], dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Try CONFIG's account, network and machines with the smallest real run, and say what works.
+
+    It shows its price and asks first, and always ends its cluster. The exit code is 1 if anything failed.
+    """
+    from osdsc_cli.emr.check.assumptions import ASSUMPTIONS
+    from osdsc_cli.emr.check.trial_run import TrialRun
+    from osdsc_cli.emr.run.launch import cost_line, run_fields
+
+    emr = _emr_section(config, settings)
+    account = Account(emr.region, emr.profile)
+    say(f"{account}, as {account.caller}")
+    trial_run = TrialRun(account, emr)
+    if dry_run:
+        if as_json:
+            print_json(trial_run.plan.fields() | {"most_seconds": trial_run.most_seconds})
+        else:
+            click.echo(trial_run.terms)
+        return
+    say(trial_run.terms)
+    if not yes:
+        _confirm("Start it?", "nothing was started")
+
+    evidence, watcher = trial_run.run(), trial_run.watcher
+    verdicts = {name: judge(evidence) for name, judge in ASSUMPTIONS.items()}
+    failed = any(verdict.status == "failed" for verdict in verdicts.values())
+    if as_json:
+        rows = [{"assumption": name, **verdict._asdict()} for name, verdict in verdicts.items()]
+        status = "failed" if failed else "ok"
+        print_json({"status": status, **run_fields(watcher), "cost": watcher.cost, "assumptions": rows})
+    else:
+        print_table([(verdict.status, name, verdict.detail) for name, verdict in verdicts.items()])
+    if evidence.result and evidence.result.error:
+        complain(evidence.result.error)
+    say(f"No cluster of this check is left running. Its estimated cost: {cost_line(watcher)}")
+    context.exit(FAILED if failed else 0)
 
 
 def _whose(status: ClusterStatus) -> str:

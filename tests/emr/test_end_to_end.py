@@ -124,3 +124,15 @@ def test_a_job_with_no_executor_fails_at_once_as_a_fault_of_aws(user, monkeypatc
     monkeypatch.setattr(user.node, "master", "local-cluster[0,1,1024]")
     user.config(SMALL | {"spark_conf": {"spark.executor.memory": "1024m"}})
     assert "no executor started" in user.run(expect=3).stderr
+
+
+def test_a_check_reports_what_a_real_job_saw(user):
+    user.config(SMALL)
+    assumptions = user.json("cluster", "check", "emr.yaml", "--yes")["assumptions"]
+    untested = [each["assumption"] for each in assumptions if each["status"] != "passed"]
+    assert untested == [
+        "so it does above 128 vCPUs",
+        "tasks get the node's credentials",  # The stand-in's come from the environment.
+        "Spot workers join",
+        "the Pricing API answers",
+    ]

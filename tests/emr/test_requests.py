@@ -38,9 +38,7 @@ def conf_of(settings):
 
 
 def step_of(settings):
-    return step_request(
-        "step", "s3://b/t.json", "s3://b/r.json", "s3://b/s.json", settings, *Catalog(None).nodes(settings), "eu-west-1"
-    )
+    return step_request("step", "s3://b/t.json", "s3://b/r.json", settings, *Catalog(None).nodes(settings), "eu-west-1")
 
 
 def test_by_default_every_cluster_and_every_job_ends():

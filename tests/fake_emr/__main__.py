@@ -7,9 +7,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from osdsc_cli.emr.plan.package import ACCOUNT_TEMPLATE, bootstrap_file
+from tests.fake_emr import network
 from tests.fake_emr.faults import NO_CAPACITY, Faults
 from tests.fake_emr.node import RealNode
 from tests.fake_emr.server import StandIn
+from tests.fake_emr.stack import Stack
 
 parser = argparse.ArgumentParser(prog="python -m tests.fake_emr", description="A stand-in for AWS on 127.0.0.1.")
 parser.add_argument("--port", type=int, default=0, help="default: any free port")
@@ -31,6 +34,8 @@ with tempfile.TemporaryDirectory(prefix="fake-emr-") as folder, StandIn(options.
     stand_in.reset(RealNode(Path(folder), stand_in), faults)
     for bucket in options.bucket:
         stand_in.s3.create_bucket(Bucket=bucket)
+    network.tag_default_network(stand_in.client("ec2"), False)  # As in a new account.
+    print("#", Stack(stand_in, bootstrap_file(ACCOUNT_TEMPLATE).decode()).config_line)
     print("export", *(f"{name}={value}" for name, value in stand_in.environment.items()), flush=True)
     with suppress(KeyboardInterrupt):
         signal.pause()

@@ -45,7 +45,7 @@ class Cluster:
         self.id, self.state, self.reason, self.details = new_id("j"), "STARTING", {}, []
         self.timeline = {"CreationDateTime": time.time()}
         self.listings_to_miss = service.faults.listing_lag
-        self.steps, self.groups, self._guard = [], request["Instances"].get("InstanceGroups", []), None
+        self.steps, self.groups, self.guard = [], request["Instances"].get("InstanceGroups", []), None
         self.add_steps(request.get("Steps", []))
         self._ending = threading.Event()
         self._deliveries = []
@@ -108,8 +108,8 @@ class Cluster:
             self.end("INTERNAL_ERROR", f"The stand-in failed: {error!r}")
             raise
         finally:
-            if self._guard:
-                self._guard.stop()
+            if self.guard:
+                self.guard.stop()
             self.timeline["EndDateTime"] = time.time()
             self.state = "TERMINATED" if self.reason["Code"] in CLEAN_ENDS else "TERMINATED_WITH_ERRORS"
 
@@ -147,7 +147,7 @@ class Cluster:
                     "BOOTSTRAP_FAILURE_PRIMARY_WITH_NON_ZERO_CODE",
                 )
             elif action["Name"] == "osdsc":
-                self._guard = self.service.node.guard(script["Args"])
+                self.guard = self.service.node.guard(script["Args"])
         if self._move("RUNNING"):
             self.timeline["ReadyDateTime"] = time.time()
 
@@ -163,7 +163,7 @@ class Cluster:
                 self.end("ALL_STEPS_COMPLETED", "Steps completed")
             elif (idle := (time.monotonic() - busy_at) * self.service.faults.speed) > idle_limit:
                 self.end("USER_REQUEST", "Terminated according to the attached auto-termination policy")
-            elif self._guard and self._guard.has_powered_off(idle):
+            elif self.guard and self.guard.has_powered_off(idle):
                 self.end("INSTANCE_FAILURE", "The master node was terminated. ")
             elif self._move("WAITING"):
                 self._ending.wait(0.05)

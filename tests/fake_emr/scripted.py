@@ -6,6 +6,7 @@ from collections import defaultdict
 from osdsc.errors import InputError
 from osdsc.scores import Scores
 from osdsc.spark.executors import Executors
+from osdsc.spark.probe import Probe, Sight
 from osdsc.trials.receipt import Receipt
 from osdsc.trials.result import TrialResult
 from osdsc.trials.trial import Trial
@@ -25,6 +26,7 @@ class ScriptedNode:
         self.saves_before_failing = False
         self.mapped_mib = 0  # The size of a file that every Python worker maps.
         self.running = set()
+        self.sight = {"python": "/opt/osdsc/venv/bin/python", "root_free_gib": 5, "credentials": "iam-role"}
         self.held = set()  # Trials, or "bootstrap", that run until they are released or stopped.
         self.started = []  # (trial id, Trial)
         self._released = threading.Event()
@@ -38,11 +40,11 @@ class ScriptedNode:
         return self.bootstrap_outcome
 
     def guard(self, arguments):
-        return ScriptedGuard(float(arguments[3])) if len(arguments) > 3 and arguments[3].isdecimal() else None
+        return ScriptedGuard(float(arguments[3]))
 
     def step(self, arguments, stop, cluster):
         application = Application(cluster, arguments)
-        trial_address, result_address, receipt_address = (text for text in arguments if text.endswith(".json"))
+        trial_address, result_address, receipt_address, *probes = (text for text in arguments if text.endswith(".json"))
         trial = Trial.model_validate_json(self._s3.get_object(**_place(trial_address))["Body"].read())
         trial_id = trial_address.split("/")[-3]
         self.running.add(trial_id)
@@ -64,6 +66,10 @@ class ScriptedNode:
             outcome = error
         if isinstance(outcome, tuple):
             return outcome
+        for address in probes:
+            sight = Sight(**{"s3_error": None} | self.sight)
+            probe = Probe(driver=sight, task=sight, has_idle_guard=cluster.guard is not None)
+            self._s3.put_object(Body=probe.model_dump_json(), **_place(address))
         result = TrialResult.of_failure(outcome, trial) if outcome else self._succeed(trial)
         if "--executors" in arguments:
             executors.add_to(result)
@@ -81,7 +87,7 @@ class ScriptedNode:
 
     def _succeed(self, trial):
         return TrialResult(
-            status="ok", trial=trial, seconds=1, total_seconds=2, n_rows=3, sizes=[2, 1], scores=Scores()
+            status="ok", trial=trial, seconds=1, total_seconds=2, n_rows=3, sizes=[2, 1], scores=Scores(ari=1)
         )
 
 

@@ -32,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--owner", type=int, help="a process on this machine whose end is also the job's")
     parser.add_argument("--receipt", help="where to note the outputs that it saves; it then replaces no others")
     parser.add_argument("--executors", type=int, help="how many were asked for; it then records how many it had")
+    parser.add_argument("--probe", help="where to describe the machines, as the job sees them")
     options = parser.parse_args(arguments)
     if options.owner:
         threading.Thread(target=_end_with, args=[options.owner], daemon=True).start()
@@ -62,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 _check_writable(address)
         guard = Receipt(options.receipt).enforced if options.receipt else lambda _, tell: contextlib.nullcontext(tell)
         with guard(trial.output, lambda step: print(STAGE_PREFIX + step, flush=True)) as on_step:
-            result = _run(trial, on_step, options.executors)
+            result = _run(trial, on_step, options)
     except Exception as error:
         result = TrialResult.of_failure(error, trial)
     return end(result)
@@ -92,7 +93,7 @@ def _check_writable(address: str) -> None:
         client.abort_multipart_upload(**place, UploadId=upload["UploadId"])
 
 
-def _run(trial: Trial, on_step: OnStep, asked: int | None) -> TrialResult:
+def _run(trial: Trial, on_step: OnStep, options: argparse.Namespace) -> TrialResult:
     from pyspark import SparkContext
 
     # Python is idle while the JVM starts its context. Kernels compiled now are not compiled again by each worker.
@@ -104,10 +105,15 @@ def _run(trial: Trial, on_step: OnStep, asked: int | None) -> TrialResult:
     from osdsc.spark.engine import Spark, first_process
 
     launched = min(first_process().create_time(), time.time())
-    at_first = Executors.of(context, asked) if asked else None
-    if at_first and not at_first.hosts:  # Spark would wait for one until the deadline.
-        result = TrialResult.of_failure(NONE_STARTED, trial)
-    else:
+    at_first = Executors.of(context, options.executors) if options.executors else None
+    can_work = not at_first or bool(at_first.hosts)  # With no executor, Spark would wait until the deadline.
+    if options.probe:
+        from osdsc.spark.probe import probe
+
+        seen = probe(context, options.trial, has_executors=can_work)
+        storage.write_bytes(options.probe, seen.model_dump_json().encode())
+    result = TrialResult.of_failure(NONE_STARTED, trial)
+    if can_work:
         with thread_pool(trial.clustering.threads):
             result = run_trial(trial, Spark(context), on_step, launched=launched)
     if at_first:

@@ -14,6 +14,7 @@ from osdsc_cli.console import say
 from osdsc_cli.emr.aws.account import Account
 from osdsc_cli.emr.aws.errors import AwsError, Denied, Refused, Throttled
 
+LIVE_PRICES = "today's list prices"
 TABLE_PRICES = "us-east-1 list prices of October 2026"
 EBS_DOLLARS_PER_GIB_HOUR = 0.10 / 730
 ROOT_DISK_GIB = 15
@@ -58,6 +59,11 @@ class Price(NamedTuple):
 
     def of(self, seconds: float) -> float | None:
         return None if self.hourly is None else self.hourly * seconds / 3600
+
+    def span(self, seconds: float) -> str:
+        """A time, with what it costs."""
+        cost = self.of(seconds)
+        return f"{seconds / 60:,.1f}".removesuffix(".0") + " minutes" + ("" if cost is None else f" (${cost:,.2f})")
 
     def __str__(self) -> str:
         return (
@@ -125,7 +131,7 @@ class Catalog:
         if instance_type not in self._prices:
             self._prices[instance_type] = _ask_price(self._account, instance_type) if self._account else None
         if self._prices[instance_type]:
-            return self._prices[instance_type], "today's list prices"
+            return self._prices[instance_type], LIVE_PRICES
         return known[1] if (known := _from_table(instance_type)) else None, TABLE_PRICES
 
     def _offered_up_to(self, instance_type: str, release: str) -> dict[str, Machine]:

@@ -1,6 +1,7 @@
 """Requests to EMR, as data. Nothing here talks to AWS, so a dry run shows exactly what a real one sends."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -77,7 +78,14 @@ def cluster_request(
 
 
 def step_request(
-    name: str, trial: str, result: str, receipt: str, emr: Emr, worker: Node, primary: Node, region: str
+    name: str,
+    trial: str,
+    result: str,
+    emr: Emr,
+    worker: Node,
+    primary: Node,
+    region: str,
+    job_options: Sequence[str] = (),
 ) -> Request:
     """One trial. In client mode the driver has the primary node to itself, and the job ends when it does."""
     environment = {
@@ -105,7 +113,7 @@ def step_request(
     command = [
         *("env", *(f"{name}={value}" for name, value in environment.items())),
         *("timeout", "--kill-after=30", str(math.ceil(deadline + GRACE_SECONDS))),
-        *("spark-submit", *submit, "--receipt", receipt),
+        *("spark-submit", *submit, *job_options),
     ]
     jar = "command-runner.jar"
     if (length := len(jar + "".join(command))) > CHARACTERS_PER_STEP:

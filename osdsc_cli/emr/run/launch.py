@@ -50,7 +50,7 @@ def run_on_emr(
     account = Account(emr.region, emr.profile)
     path = out or default_path(experiment.name, run_id)
     pointer = Pointer.read(path) or Pointer(
-        address=f"{emr.s3}/runs/{run_id or _new_id(experiment)}", profile=emr.profile
+        address=f"{emr.s3}/runs/{run_id or new_run_id(experiment)}", profile=emr.profile
     )
     if run_id and not pointer.address.endswith(f"/{run_id}"):
         raise InputError(f"{path} holds the run at {pointer.address}, not {run_id}: choose another folder")
@@ -87,7 +87,7 @@ def run_on_emr(
         return _print_detached(collector, as_json) if detach else finish(collector, as_json)
 
 
-def _new_id(experiment: Experiment) -> str:
+def new_run_id(experiment: Experiment) -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "-", experiment.name).strip("-")[:60] or "run"
     return f"{name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
 
@@ -163,13 +163,18 @@ def _trials_to_start(collector: Collector, known_failures: set[str]) -> list[Pla
 
 
 def _start(collector: Collector, trials: list[PlannedTrial], cluster_id: str | None) -> None:
-    folder, ledger = collector.folder, collector.watcher.ledger
-    account, s3 = ledger.account, settings_of(trials[0]).s3
-    planner = Planner(account, ledger.address, cluster_id)
+    ledger = collector.watcher.ledger
+    planner = Planner(ledger.account, ledger.address, cluster_id)
     plans = planner.plan(trials)
     planner.preflight.conclude()
-    folder.check_outputs(trials)
+    collector.folder.check_outputs(trials)
+    send_all(collector, plans)
 
+
+def send_all(collector: Collector, plans: list[PlannedLaunch]) -> None:
+    """Upload what the launches need, and send them. Billing starts here."""
+    folder, ledger = collector.folder, collector.watcher.ledger
+    account, s3 = ledger.account, plans[0].launch.emr.s3
     upload_package(account, s3)
     stager = Stager(account, s3)
     for plan in plans:

@@ -19,7 +19,7 @@ from osdsc_cli.emr.plan.requests import STEP_SETTINGS, STEPS_PER_REQUEST, cluste
 from osdsc_cli.emr.run.collect import RESULT
 from osdsc_cli.emr.run.ledger import Launch, attempt_folder, receipt_address
 
-TRIAL = "trial.json"
+TRIAL, PROBE = "trial.json", "probe.json"
 # Above this, labels that the config gives no place are written by the workers, in parts, and stay on S3.
 MOST_ROWS_FETCHED = 10_000_000
 WHOLE_RUN_SETTINGS = ("s3", "region", "profile")
@@ -56,12 +56,7 @@ class PlannedLaunch:
 
     def lines(self) -> list[tuple[str, str]]:
         """What a dry run shows."""
-
-        def span(seconds: float) -> str:
-            cost = self.launch.price.of(seconds)
-            return f"{seconds / 60:,.1f} minutes" + ("" if cost is None else f" (${cost:,.2f})")
-
-        launch, fields = self.launch, self.fields()
+        launch, fields, span = self.launch, self.fields(), self.launch.price.span
         lines = [
             ("trials", f"{len(self.trials)}, on {launch.cluster_id or 'a cluster that ends after the last'}"),
             ("machines", launch.emr.machines),
@@ -93,12 +88,15 @@ def check_sweep(experiment: Experiment, cluster_id: str | None) -> None:
 
 
 class Planner:
-    """Only reads from AWS, and not even that when `online` is false."""
+    """Only reads from AWS, and not even that when `online` is false. With `probes`, jobs describe their machines."""
 
-    def __init__(self, account: Account, address: str, cluster_id: str | None, *, online: bool = True) -> None:
+    def __init__(
+        self, account: Account, address: str, cluster_id: str | None, *, online: bool = True, probes: bool = False
+    ) -> None:
+        self._probes = probes
         self._account, self._address, self._cluster_id = account, address, cluster_id
         self._owner = account.owner if online else Owner("unknown", "unknown")
-        self._catalog = Catalog(account if online else None)
+        self.catalog = Catalog(account if online else None)
         self._open = cache(open_source)
         self.preflight = Preflight(account if online else None)
 
@@ -120,13 +118,13 @@ class Planner:
 
     def _plan_launch(self, trials: list[PlannedTrial]) -> PlannedLaunch:
         emr, run_id, token = settings_of(trials[0]), self._address.rpartition("/")[2], secrets.token_hex(4)
-        worker, primary = self._catalog.nodes(emr)
+        worker, primary = self.catalog.nodes(emr)
         launch = Launch(
             token=token,
             name=f"osdsc {run_id} {token}",
             trials=[planned.id for planned in trials],
             emr=emr,
-            price=self._catalog.price(emr),
+            price=self.catalog.price(emr),
             shared=bool(self._cluster_id),
             cluster_id=self._cluster_id,
         )
@@ -138,8 +136,11 @@ class Planner:
             self.preflight.check_buckets(filter(storage.is_remote, places))
             self.preflight.check_trial(trial, source)
             projections.append(self.preflight.check_fit(trial, source, own, worker, primary))
-            files = f"{attempt}/{TRIAL}", f"{attempt}/{RESULT}", receipt_address(self._address, planned.id)
-            steps.append(step_request(launch.step_name(planned.id), *files, own, worker, primary, self._account.region))
+            files = f"{attempt}/{TRIAL}", f"{attempt}/{RESULT}"
+            options = ["--receipt", receipt_address(self._address, planned.id)]
+            options += ["--probe", f"{attempt}/{PROBE}"] * self._probes
+            name, region = launch.step_name(planned.id), self._account.region
+            steps.append(step_request(name, *files, own, worker, primary, region, options))
             labels[planned.id] = f"{attempt}/labels" + (
                 "/" if source.estimated_rows > MOST_ROWS_FETCHED else ".parquet"
             )
@@ -147,5 +148,5 @@ class Planner:
             request = {"JobFlowId": self._cluster_id, "Steps": steps}
         else:
             request = cluster_request(launch.name, emr, self._owner, run_id=run_id, steps=steps)
-            self.preflight.check_new_cluster(emr, request, self._catalog)
+            self.preflight.check_new_cluster(emr, request, self.catalog)
         return PlannedLaunch(launch, request, trials, labels, list(filter(None, projections)))

@@ -23,7 +23,7 @@ def emr_logs(run: str, profile: str | None, number: int | None) -> Iterator[Log]
     watcher = _look_at(run, profile)
     latest, shown = watcher.latest(), set()
     for planned in chosen_trials(watcher.ledger.record().experiment.trials, number):
-        addresses = _log_addresses(latest.get(planned.id), planned.id)
+        addresses = latest[planned.id].logs(planned.id) if planned.id in latest else []
         if not addresses:
             yield Log(f"trial {planned.id}", None, "has not started")
         for address in addresses:
@@ -47,11 +47,3 @@ def _trial_state(watcher: Watcher, state: LaunchState | None, planned: PlannedTr
         return TrialState(planned.id, step.state.lower().replace("_", " ") if step else "pending")
     result, blame, _ = outcome_of(watcher, state, planned)
     return TrialState(planned.id, "cancelled" if blame == "user" else result.status, result.error, blame)
-
-
-def _log_addresses(state: LaunchState | None, trial_id: str) -> list[str]:
-    if not state or not state.cluster:
-        return []
-    if (step := state.steps.get(trial_id)) and step.started:
-        return [diagnosis.step_log(state.cluster, step, stream) for stream in ("stdout", "stderr")]
-    return list(filter(None, [diagnosis.bootstrap_log(state.cluster)]))

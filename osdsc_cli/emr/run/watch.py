@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from osdsc_cli.emr import diagnosis
 from osdsc_cli.emr.aws import send_once
 from osdsc_cli.emr.aws.describe import STARTING, ClusterStatus, StepStatus, describe_cluster, list_steps
 from osdsc_cli.emr.aws.errors import AwsError, Refused
@@ -52,6 +53,14 @@ class LaunchState:
             sum(step.seconds for step in self.steps.values()) if self.launch.shared else self.cluster.billed_seconds
         )
         return self.launch.price.of(seconds)
+
+    def logs(self, trial_id: str) -> list[str]:
+        """The addresses of its step's logs, or else of a failed bootstrap's."""
+        if not self.cluster:
+            return []
+        if (step := self.steps.get(trial_id)) and step.started:
+            return [diagnosis.step_log(self.cluster, step, stream) for stream in ("stdout", "stderr")]
+        return list(filter(None, [diagnosis.bootstrap_log(self.cluster)]))
 
     def __str__(self) -> str:
         if not self.cluster:

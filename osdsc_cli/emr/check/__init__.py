@@ -1,0 +1,1 @@
+"""`osdsc cluster check`: the smallest real run, and what it proves."""

@@ -1,7 +1,6 @@
 """`osdsc cluster`: long-lived clusters, and setting up and checking an account."""
 
 import secrets
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from osdsc.errors import InputError
+from osdsc_cli.commands.consent import confirm, not_yours, yes_option
 from osdsc_cli.commands.options import json_option, profile_option, set_option
 from osdsc_cli.config.emr import Emr
 from osdsc_cli.config.yaml_tree import Node, entries_of, locate, read_yaml, validate, with_value
@@ -152,7 +152,7 @@ def _cell(value: object) -> object:
 @cluster.command()
 @click.argument("cluster_id", metavar="[ID]", required=False)
 @click.option("--all", "all_mine", is_flag=True, help="Every cluster that osdsc started for you.")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@yes_option
 @config_option
 @region_option
 @profile_option
@@ -173,7 +173,7 @@ def down(
     if cluster_id:
         named = clusters.osdsc_cluster(account, cluster_id)
         chosen = [cluster_id] if named.alive else []
-        question = "" if account.owner.owns(named.tags) else f"{_whose(named)}. End it?"
+        question = "" if account.owner.owns(named.tags) else f"{not_yours(named)}. End it?"
     else:
         chosen = []
         for each in clusters.live_clusters(account):
@@ -181,10 +181,10 @@ def down(
                 chosen.append(each.id)
                 say(f"{each.id} ({each.name}) is {each.state.lower()}")
             else:
-                say(f"{_whose(each)}, so it is left. If it is yours: osdsc cluster down {each.id}")
+                say(f"{not_yours(each)}, so it is left. If it is yours: osdsc cluster down {each.id}")
         question = f"End {', '.join(chosen)}?"
     if chosen and question and not yes:
-        _confirm(question, "no cluster was ended")
+        confirm(question, "no cluster was ended")
     clusters.terminate(account, chosen)
     if as_json:
         print_json({"account": account.id, "region": account.region, "terminated": chosen})
@@ -196,7 +196,7 @@ def down(
 @click.argument("config", type=click.Path(path_type=Path))
 @set_option("A key of the emr section, such as emr.spot=true. May be repeated.")
 @click.option("--dry-run", is_flag=True, help="Print the price, and change nothing.")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@yes_option
 @json_option
 @click.pass_context
 def check(
@@ -222,7 +222,7 @@ def check(
         return
     say(trial_run.terms)
     if not yes:
-        _confirm("Start it?", "nothing was started")
+        confirm("Start it?", "nothing was started")
 
     evidence, watcher = trial_run.run(), trial_run.watcher
     verdicts = {name: judge(evidence) for name, judge in ASSUMPTIONS.items()}
@@ -237,17 +237,6 @@ def check(
         complain(evidence.result.error)
     say(f"No cluster of this check is left running. Its estimated cost: {cost_line(watcher)}")
     context.exit(FAILED if failed else 0)
-
-
-def _whose(status: ClusterStatus) -> str:
-    return f"{status.id} ({status.name}) was started as {status.tags[OWNER_TAG]} and may be someone else's"
-
-
-def _confirm(question: str, otherwise: str) -> None:
-    try:
-        click.confirm(question, abort=True, err=True)
-    except click.Abort:
-        raise InputError(otherwise + ("" if sys.stdin.isatty() else ": --yes goes ahead unasked")) from None
 
 
 @cluster.command()

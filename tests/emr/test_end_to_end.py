@@ -122,7 +122,8 @@ def test_the_cluster_enforces_the_deadline_on_a_job_that_runs_and_on_one_that_ne
 
 def test_a_job_with_no_executor_fails_at_once_as_a_fault_of_aws(user, monkeypatch):
     monkeypatch.setattr(user.node, "master", "local-cluster[0,1,1024]")
-    user.config(SMALL | {"spark_conf": {"spark.executor.memory": "1024m"}})
+    conf = {"spark.executor.memory": "1024m", "spark.scheduler.maxRegisteredResourcesWaitingTime": "1s"}
+    user.config(SMALL | {"spark_conf": conf})
     assert "no executor started" in user.run(expect=3).stderr
 
 

@@ -138,3 +138,9 @@ def test_the_width_comes_from_all_over_an_input_that_is_sorted(user, path):
     user.config(data={"path": path})
     (launch,) = user.json("run", "emr.yaml", "--dry-run")["launches"]
     assert launch["width"] == fit_feature_map(points, Clustering()).width(64) == 24
+
+
+def test_an_input_that_is_too_slow_to_sample_is_sized_for_all_its_columns(user, monkeypatch):
+    monkeypatch.setattr("osdsc.io.sample._SECONDS", -1)
+    user.config(data={"generate": {"kind": "blobs", "n": 100_000, "dims": 64}})
+    assert user.json("run", "emr.yaml", "--dry-run")["launches"][0]["width"] == 64

@@ -312,14 +312,16 @@ def test_a_bare_run_id_is_enough_here_and_on_another_machine(user, monkeypatch, 
     assert "neither a run folder nor" in user.osdsc("status", "typo", expect=2).stderr
 
 
-def test_a_bare_run_id_never_stands_for_a_colleagues_run(user, monkeypatch):
+def test_a_colleagues_run_is_cancelled_only_by_its_address_and_with_consent(user, monkeypatch):
     user.node.held.add("0001")
     monkeypatch.setenv("OSDSC_OWNER", "ann")
     user.osdsc("run", "emr.yaml", "--run-id", "nightly", "--detach")
     shutil.rmtree("runs")
     monkeypatch.setenv("OSDSC_OWNER", "bob")
     assert ADDRESS in user.osdsc("cancel", "nightly", expect=2).stderr
+    assert "may be someone else's" in user.osdsc("cancel", ADDRESS, expect=2).stderr
     assert user.count("TerminateJobFlows") == 0
+    assert user.json("cancel", ADDRESS, "--yes")["stopped"] == [user.clusters[0].id]
 
 
 def test_a_bare_run_id_finds_a_local_run(user):

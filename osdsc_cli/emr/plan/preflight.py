@@ -122,7 +122,8 @@ class Preflight:
         key = source, settings.project, settings.metric, settings.scale
         if key not in self._widths:
             self._widths[key] = source.n_features
-            if settings.project != "none" and len(sample := self._sample(source, SAMPLE_ROWS)):
+            enough = min(SAMPLE_ROWS, source.estimated_rows) / 2  # Fewer rows would seem to span fewer columns.
+            if settings.project != "none" and len(sample := self._sample(source, SAMPLE_ROWS)) > enough:
                 self._widths[key] = fit_feature_map(sample, settings).width(source.n_features)
         return self._widths[key]
 

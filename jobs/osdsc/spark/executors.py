@@ -1,5 +1,7 @@
 """The executors that a job really had. A cluster carries on with fewer when Spot nodes are scarce or some fail."""
 
+import re
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from osdsc.trials.result import TrialResult
@@ -10,6 +12,7 @@ WAIT_CONF = {
     "spark.scheduler.maxRegisteredResourcesWaitingTime": "180s",
 }
 NONE_STARTED = "no executor started: the workers were lost, or another job holds them"
+_EVENT_WAIT_MS = 60_000
 
 
 class Executors(NamedTuple):
@@ -18,18 +21,15 @@ class Executors(NamedTuple):
 
     @classmethod
     def of(cls, context: Any, asked: int) -> Self:
-        spark = context._jsc.sc()
-        hosts = [executor.host() for executor in spark.statusTracker().getExecutorInfos()]
-        if not spark.isLocal():  # The driver is listed too, and works only under a local master.
-            hosts.remove(spark.env().blockManager().blockManagerId().host())
-        return cls(asked, hosts)
+        context._jsc.sc().listenerBus().waitUntilEmpty(_EVENT_WAIT_MS)  # The last may have joined a moment ago.
+        return cls(asked, _hosts(context))
 
     def still_in(self, context: Any) -> Self:
         """These, or those that are left if some have been lost since."""
-        if context._jsc is None or context._jsc.sc().isStopped():
-            return self
-        now = self.of(context, self.asked)
-        return now if 0 < len(now.hosts) < len(self.hosts) else self
+        with suppress(Exception):  # The trial may have failed because Spark did, and its result says why.
+            if 0 < len(hosts := _hosts(context)) < len(self.hosts):
+                return self._replace(hosts=hosts)
+        return self
 
     def add_to(self, result: TrialResult) -> None:
         result.hardware |= {"executors": len(self.hosts), "workers": len(set(self.hosts))}
@@ -38,3 +38,12 @@ class Executors(NamedTuple):
                 f"Only {len(self.hosts)} of {self.asked} executors ran throughout, so the times are those of a "
                 "smaller cluster than the config names."
             )
+
+
+def _hosts(context: Any) -> list[str]:
+    spark = context._jsc.sc()
+    listed = spark.statusStore().executorList(True)
+    running = [listed.apply(place) for place in range(listed.size())]
+    # The driver is listed too, and works only under a local master.
+    places = [each.hostPort() for each in running if each.id() != "driver" or spark.isLocal()]
+    return [re.sub(r":\d+$", "", place) for place in places]  # One that has only just joined has no port yet.

@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from osdsc.errors import InputError
+from osdsc.trials.receipt import Receipt
 from osdsc_cli.config.experiment import load_experiment
 from osdsc_cli.runs.folder import RunFolder
 from osdsc_cli.runs.record import RunRecord
@@ -141,28 +143,31 @@ def test_a_resumed_trial_replaces_only_what_it_could_have_saved(osdsc, blobs, co
 
 
 @pytest.mark.parametrize(("replaced", "code"), [(False, 0), (True, 2)])
-def test_a_run_resumes_after_one_output_was_saved(osdsc, blobs, config, monkeypatch, replaced, code):
-    def fill_the_disk(*arguments):
-        raise OSError("No space left on device")
+def test_a_failed_trial_replaces_its_own_outputs_unless_another_run_has_since(
+    osdsc, blobs, config, monkeypatch, replaced, code
+):
+    def fail(*arguments, **options):
+        raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr("osdsc.trials.in_process.write_labels", fill_the_disk)
+        patch.setattr("osdsc.scores.score", fail)
         osdsc("run", config(ONE + "output: {labels: y.npy, model: m.npz}"), "--out", "out", code=1)
     if replaced:
         Path("m.npz").write_text("another run's")
     osdsc("run", "c.yaml", "--out", "out", code=code)
-    assert (Path("m.npz").read_bytes() == b"another run's", Path("y.npy").exists()) == (replaced, not replaced)
+    assert (Path("m.npz").read_bytes() == b"another run's") == replaced
 
 
-def test_a_run_resumes_after_it_was_killed_between_two_outputs(osdsc, blobs, config):
-    hang = "import time, osdsc.trials.in_process as engine; engine.write_labels = lambda *_: time.sleep(600)"
+def test_a_run_resumes_after_it_was_killed_with_its_outputs_saved(osdsc, blobs, config):
+    hang = "import time, osdsc.scores as scores; scores.score = lambda *_, **__: time.sleep(60)"
     command = [sys.executable, "-c", f"{hang}; import osdsc_cli.__main__", "run", "c.yaml", "--out", "out"]
     config(ONE + "output: {labels: y.npy, model: m.npz}")
+    receipt = Receipt("out/trials/0001/saved.json")
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while not Path("out/trials/0001/saved.json").exists() and process.poll() is None:
-            threading.Event().wait(0.05)
+        while len(receipt.versions()) < 2 and process.poll() is None:
+            time.sleep(0.05)
         process.kill()
-    assert Path("m.npz").exists() and not Path("y.npy").exists()
+    assert process.returncode == -signal.SIGKILL
     osdsc("run", "c.yaml", "--out", "out")
 
 

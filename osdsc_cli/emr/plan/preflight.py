@@ -124,7 +124,7 @@ class Preflight:
             self._widths[key] = source.n_features
             enough = min(SAMPLE_ROWS, source.estimated_rows) / 2  # Fewer rows would seem to span fewer columns.
             if settings.project != "none" and len(sample := self._sample(source, SAMPLE_ROWS)) > enough:
-                self._widths[key] = fit_feature_map(sample, settings).width(source.n_features)
+                self._widths[key] = fit_feature_map(sample, settings, source.columns).width(source.n_features)
         return self._widths[key]
 
     def _is_new(self, *question: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from osdsc.errors import InputError
+from osdsc.runtime.wording import dollars
 from osdsc_cli.commands.consent import confirm, not_yours, yes_option
 from osdsc_cli.commands.options import json_option, profile_option, set_option
 from osdsc_cli.config.emr import Emr
@@ -24,7 +25,6 @@ from osdsc_cli.emr.plan.preflight import Preflight
 from osdsc_cli.emr.plan.requests import RUN_TAG, cluster_request
 from osdsc_cli.emr.run.staging import upload_package
 from osdsc_cli.exit_codes import FAILED
-from osdsc_cli.wording import dollars
 
 config_option = click.option(
     "--config",

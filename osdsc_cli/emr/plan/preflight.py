@@ -119,7 +119,7 @@ class Preflight:
         """The columns that the job's projection will keep. Those of real embeddings range from a few to all."""
         from osdsc.features.feature_map import fit_feature_map
 
-        key = source, settings.project, settings.metric, settings.scale
+        key = source, settings.project, settings.metric, settings.scale, settings.n_clusters
         if key not in self._widths:
             self._widths[key] = source.n_features
             enough = min(SAMPLE_ROWS, source.estimated_rows) / 2  # Fewer rows would seem to span fewer columns.

@@ -60,6 +60,13 @@ def require(wanted: str, names: Sequence[str], option: str) -> int:
     return place
 
 
+def choose(names: Sequence[str], columns: Sequence[str], exclude: Sequence[str]) -> list[int]:
+    """The places of the named columns, or else of all, but for those excluded."""
+    barred = {require(name, names, "--exclude") for name in exclude}
+    wanted = [require(name, names, "--columns") for name in columns] or range(len(names))
+    return [place for place in dict.fromkeys(wanted) if place not in barred]
+
+
 def as_in(wanted: Sequence[str], names: Sequence[str], uri: str) -> list[str]:
     """What another file calls the wanted columns."""
     exact = set(names)

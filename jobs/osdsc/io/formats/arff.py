@@ -41,7 +41,7 @@ def _load(uri: str, spec: DataSpec) -> tuple[list[tuple[str, Any]], list[dict[in
     return loaded["attributes"], loaded["data"] if is_sparse else [dict(enumerate(row)) for row in loaded["data"]]
 
 
-def open_arff(files: list[File], spec: DataSpec) -> InMemoryReader:
+def open_arff(files: list[File], form: str, spec: DataSpec) -> InMemoryReader:
     check_size(files)
     loaded = [_load(file.uri, spec) for file in files]
     attributes, rows = loaded[0][0], [row for _, own in loaded for row in own]

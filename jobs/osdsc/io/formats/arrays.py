@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -47,37 +48,34 @@ class ArrayReader(Reader):
     The options name a file's arrays, and otherwise columns by position.
     """
 
-    def __init__(self, file: File, spec: DataSpec, form: str) -> None:
+    def __init__(self, files: list[File], form: str, spec: DataSpec) -> None:
         names.refuse_options(spec, "an array", ("categories",))
-        self._spec, self._array = spec, array_type(form)
-        arrays = self._array(file.uri).members()
-        # The end of a path will do, as cell_type for obs/cell_type.
-        ends = Counter(name.rpartition("/")[2] for name in arrays)
-        paths = {end: name for name in arrays if ends[end := name.rpartition("/")[2]] == 1} | {
-            name: name for name in arrays
-        }
-        usual, row_names, column_names = self._array(file.uri).usual_members()
+        self._spec, self._array, uri = spec, array_type(form), files[0].uri
+        arrays = self._array(uri).members()
+        ends = Counter(name.rpartition("/")[2] for name in arrays)  # The end of a path will do, as for obs/cell_type.
+        paths = {end: name for name in arrays if ends[end := name.rpartition("/")[2]] == 1}
+        paths |= {name: name for name in arrays}
+        usual, row_names, column_names = self._array(uri).usual_members()
         self._id_member = paths.get(spec.id) if spec.id else row_names
         self._truth_member = paths.get(spec.truth or "")
-        self._id_column: int | None = None
-        self._truth_column: int | None = None
-        id_name, truth = (None if name in paths else name for name in (spec.id, spec.truth))
-        columns, exclude = (
-            tuple(name for name in given if name not in paths) for given in (spec.columns, spec.exclude)
-        )
-        self._member = self._feature_member(file.uri, paths, usual) if arrays else None
+        self._member = self._feature_member(uri, paths, usual) if arrays else None
         if arrays:
             unused = [name for name in arrays if name not in (self._member, self._id_member, self._truth_member)]
             self.notes = (f"Features: array {self._member}." + (f" Left out: {listed(unused)}." * bool(unused)),)
         self._titles_member = column_names if str(self._member).startswith(("X", "layers/")) else None
-        self.feature_names = self._titles = self._read_titles(file.uri)
-        header = self._header(file.uri)
+        self._titles, header = self._read_titles(uri), self._header(uri)
         self._width = math.prod(header.shape[1:])
-        self._features: list[int] | None = None
-        if columns or exclude or id_name or (truth and not storage.exists(truth)):
-            self._choose_columns(columns, exclude, id_name, truth)
+        id_name, truth = (None if name in paths else name for name in (spec.id, spec.truth))
+        columns, exclude = ([name for name in given if name not in paths] for given in (spec.columns, spec.exclude))
+        self._id_column = names.require(id_name, self._every, "--id") if id_name else None
+        self._truth_column = names.locate(truth, self._every) if truth and not storage.exists(truth) else None
         self.has_truth_column = self._truth_member is not None or self._truth_column is not None
-        self.n_features = self._width if self._features is None else len(self._features)
+        self._features: list[int] | None = None
+        self.n_features, self.feature_names = self._width, self._titles
+        if columns or exclude or id_name or self._truth_column is not None:
+            chosen = names.choose(self._every, columns, exclude)
+            self._use(places := [place for place in chosen if place not in (self._id_column, self._truth_column)])
+            self.notes += (f"Features: {listed(self._every[place] for place in places)}.",)
         self.is_sparse = header.n_stored is not None
         dense_bytes = self.n_features * header.dtype.itemsize
         self.row_bytes = max(1, dense_bytes if header.n_stored is None else 12 * header.n_stored / header.shape[0])
@@ -86,9 +84,8 @@ class ArrayReader(Reader):
         arrays = list(dict.fromkeys(paths.values()))
         barred = {self._id_member, self._truth_member, *map(paths.get, self._spec.exclude)}
         spare = [name for name in arrays if name not in barred]
-        candidates = [paths[name] for name in self._spec.columns if name in paths] or [
-            name for name in spare if name == usual
-        ]
+        candidates = [paths[name] for name in self._spec.columns if name in paths]
+        candidates = candidates or [name for name in spare if name == usual]
         candidates = candidates or [name for name in spare if len(self._array(uri, name).header().shape) > 1] or spare
         if len(candidates) != 1:
             raise InputError(f"{uri} holds the arrays {listed(arrays)}: name one as features with --columns")
@@ -99,17 +96,13 @@ class ArrayReader(Reader):
             return None
         return tuple(names.distinct(self._array(uri, self._titles_member).rows(0, 1 << 31).astype(str).tolist()))
 
-    def _choose_columns(
-        self, columns: tuple[str, ...], exclude: tuple[str, ...], id_name: str | None, truth: str | None
-    ) -> None:
-        every = self._titles or names.numbered(self._width)
-        self._id_column = names.require(id_name, every, "--id") if id_name else None
-        self._truth_column = names.locate(truth, every) if truth else None
-        barred = {self._id_column, self._truth_column, *(names.require(name, every, "--exclude") for name in exclude)}
-        wanted = [names.require(name, every, "--columns") for name in columns] or range(self._width)
-        self._features = [column for column in dict.fromkeys(wanted) if column not in barred]
-        self.feature_names = self._titles and tuple(every[column] for column in self._features)
-        self.notes += (f"Features: {listed(every[column] for column in self._features)}.",)
+    @cached_property
+    def _every(self) -> Sequence[str]:
+        return self._titles or names.numbered(self._width)
+
+    def _use(self, places: list[int]) -> None:
+        self._features, self.n_features = places, len(places)
+        self.feature_names = self._titles and tuple(self._titles[place] for place in places)
 
     def whole_numbers(self, file: File) -> dict[int, Sequence[float]]:
         if self._width > TABLE_COLUMNS:
@@ -118,11 +111,9 @@ class ArrayReader(Reader):
         return {place: column.tolist() for place, column in enumerate(cells) if (column == np.rint(column)).all()}
 
     def leave_out(self, ids: list[int]) -> None:
-        places, every = self._features or list(range(self._width)), self._titles or names.numbered(self._width)
-        self._features = [column for place, column in enumerate(places) if place not in ids]
-        self.feature_names = self._titles and tuple(every[column] for column in self._features)
-        self.n_features = len(self._features)
-        self.notes += (f"Left out: {listed(every[places[place]] for place in ids)} (row numbers).",)
+        places = self._features or range(self._width)
+        self._use([column for place, column in enumerate(places) if place not in ids])
+        self.notes += (f"Left out: {listed(self._every[places[place]] for place in ids)} (row numbers).",)
 
     def _header(self, uri: str) -> Header:
         header = self._array(uri, self._member).header()
@@ -160,10 +151,7 @@ class ArrayReader(Reader):
             if ids is not None:
                 ids = pa.chunked_array([(ids.astype(str) if ids.dtype.kind == "S" else ids).reshape(-1)])
             if self._spec.keep_columns:
-                kept = pa.table(
-                    list((cells.toarray() if self.is_sparse else cells).T),
-                    list(self._titles or names.numbered(self._width)),
-                )
+                kept = pa.table(list((cells.toarray() if self.is_sparse else cells).T), list(self._every))
         return Table(
             cells if self._features is None else cells[:, self._features],
             ids=ids,

@@ -30,9 +30,7 @@ def open_dataset(spec: DataSpec) -> InMemoryReader:
     names.refuse_options(spec, "a named data set", ("id", "keep_columns", "categories"))
     points, classes, titles = _load(str(spec.dataset))
     titles = titles or names.numbered(points.shape[1])
-    barred = {names.require(name, titles, "--exclude") for name in spec.exclude}
-    wanted = [names.require(name, titles, "--columns") for name in spec.columns] or range(len(titles))
-    places = [place for place in dict.fromkeys(wanted) if place not in barred]
+    places = names.choose(titles, spec.columns, spec.exclude)
     table = Table(points, truth=classes, feature_names=tuple(titles[place] for place in places))
     if spec.columns or spec.exclude:
         notes = (f"Features: {listed(titles[place] for place in places)}.",)

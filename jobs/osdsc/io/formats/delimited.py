@@ -23,6 +23,7 @@ from osdsc.io.formats.reader import Span
 from osdsc.io.formats.values import MISSING, CellError, Column, describe, find_decimal, is_missing, is_number
 from osdsc.io.formulas import unguard_column
 from osdsc.io.spec import DataSpec
+from osdsc.io.storage import File
 from osdsc.io.table import BLANK, COMMENT, HEADER, Table
 from osdsc.runtime.threads import Result
 from osdsc.runtime.wording import counted
@@ -225,10 +226,10 @@ def _has_blank_row(frame: pa.Table, content: bytes, delimiter: str) -> bool:
 
 
 class DelimitedReader(TextReader):
-    def __init__(self, uri: str, spec: DataSpec) -> None:
-        self._first = first = DelimitedFile(uri, spec, spec.named_columns)
+    def __init__(self, files: list[File], form: str, spec: DataSpec) -> None:
+        self._first = first = DelimitedFile(files[0].uri, spec, spec.named_columns)
         if not first.sample[0]:
-            raise InputError(f"{uri} has no rows below its header")
+            raise InputError(f"{first.uri} has no rows below its header")
         self.spec, self.can_split = spec, first.layout.can_split
         self.adopt(Selection(first.columns, spec, first.decimal))
 

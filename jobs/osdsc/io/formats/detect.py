@@ -2,10 +2,10 @@
 
 import re
 from pathlib import Path
+from pkgutil import resolve_name
 
 from osdsc.errors import InputError
 from osdsc.io import names, storage
-from osdsc.io.formats.arrays import ARRAY_FORMATS, ArrayReader
 from osdsc.io.formats.reader import Reader
 from osdsc.io.formats.stored import ZippedArray
 from osdsc.io.spec import DataSpec
@@ -30,6 +30,14 @@ _SUFFIXES = {
     "bvecs": ".bvecs",
 }
 FORMATS = {suffix: form for form, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_OPENERS = {
+    **dict.fromkeys(("csv", "xlsx"), "delimited:DelimitedReader"),
+    **dict.fromkeys(("parquet", "arrow"), "parquet:ParquetReader"),
+    **dict.fromkeys(("mtx", "sparse"), "in_memory:open_matrices"),
+    "jsonl": "jsonl:JsonLinesReader",
+    "libsvm": "libsvm:open_libsvm",
+    "arff": "arff:open_arff",
+}
 _UNSUPPORTED = (".zip", ".pkl", ".pickle", ".mat", ".pt", ".orc")
 _MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy", b"ARRO": "arrow", b"\x89HDF": "hdf5"}
 _LIBSVM_LINE = re.compile(r"[-+.\deE]+(\s+qid:\d+)?(\s+[1-9]\d*:[-+.\deE]+|\s+0:[-+.\deE]+)+\s*(#.*)?")
@@ -82,37 +90,8 @@ def for_format(spec: DataSpec, form: str) -> DataSpec:
 
 
 def open_reader(files: list[File], spec: DataSpec) -> Reader:
-    first = files[0]
-    form = find_format(first.uri, spec)
-    spec = for_format(spec, form)
-    if spec.graph:
-        from osdsc.io.formats.graphs import open_graph
-
-        return open_graph(files, form, spec)
-    if form == "edges":
-        raise InputError(f"{first.uri} is an edge list: give --graph")
-    if form in ARRAY_FORMATS:
-        return ArrayReader(first, spec, form)
-    if form in ("csv", "xlsx"):
-        from osdsc.io.formats.delimited import DelimitedReader
-
-        return DelimitedReader(first.uri, spec)
-    if form in ("parquet", "arrow"):
-        from osdsc.io.formats.parquet import ParquetReader
-
-        return ParquetReader(files, spec, form)
-    if form == "jsonl":
-        from osdsc.io.formats.jsonl import JsonLinesReader
-
-        return JsonLinesReader(first.uri, spec)
-    if form == "libsvm":
-        from osdsc.io.formats.libsvm import open_libsvm
-
-        return open_libsvm(files, spec)
-    if form == "arff":
-        from osdsc.io.formats.arff import open_arff
-
-        return open_arff(files, spec)
-    from osdsc.io.formats.in_memory import open_matrices
-
-    return open_matrices(files, form, spec)
+    form = find_format(files[0].uri, spec)
+    if form == "edges" and not spec.graph:
+        raise InputError(f"{files[0].uri} is an edge list: give --graph")
+    opener = "in_memory:open_graph" if spec.graph else _OPENERS.get(form, "arrays:ArrayReader")
+    return resolve_name(f"osdsc.io.formats.{opener}")(files, form, for_format(spec, form))

@@ -1,30 +1,28 @@
-"""A user's own graph: an edge list, or a square matrix of affinities. Its rows are its nodes."""
-
-from __future__ import annotations
+"""A user's own graph in a table or an array: an edge list, or a matrix of affinities. Its rows are its nodes."""
 
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
 
 from osdsc.errors import InputError
 from osdsc.io import names
 from osdsc.io.formats.arrays import ARRAY_FORMATS, ArrayReader
-from osdsc.io.formats.in_memory import InMemoryReader, read_matrix
-from osdsc.io.formats.matrices import from_matrix, refuse_distances, sided_names
+from osdsc.io.formats.columns import Selection
+from osdsc.io.formats.delimited import DelimitedFile, DelimitedReader
+from osdsc.io.formats.matrices import from_matrix, sided_names
 from osdsc.io.formats.reader import Reader, Span
+from osdsc.io.formats.values import Column, is_number
+from osdsc.io.formats.vectors import is_real, plain
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import HEADER, Table
-from osdsc.runtime.memory import require_bytes
 from osdsc.runtime.wording import counted, listed
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from osdsc.io.formats.delimited import DelimitedFile
 
 SOURCES = ("source", "src", "from", "u", "node1", "from_node", "FromNodeId")
 TARGETS = ("target", "dst", "to", "v", "node2", "to_node", "ToNodeId")
@@ -35,28 +33,18 @@ _WHOLE = r"^(0|[1-9]\d{0,17})$"
 _WHOLE_AS_FLOAT = r"^((0|[1-9]\d{0,14})(\.0+)?|\d(\.\d+)?[eE]\+0\d)$"
 
 
-def open_graph(files: list[File], form: str, spec: DataSpec) -> InMemoryReader:
-    names.refuse_options(spec, "a graph", ("id", "exclude", "keep_columns", "rows", "categories", "missing"))
-    require_bytes(6 * sum(file.size for file in files), str(spec.path), "a graph needs a machine with more")
-    if form in ("mtx", "sparse") and len(files) == 1:
-        table = from_matrix(Table(read_matrix(files[0], form, spec)), spec)
-    elif form in ARRAY_FORMATS:
-        table = _from_array(files, form, spec)
-    elif form in ("csv", "edges", "xlsx"):
-        table = _from_text(files, form, spec)
-    elif form in ("parquet", "arrow"):
-        table = _from_parquet(files, form, spec)
-    else:
-        raise InputError(f"{spec.path}: a graph is an edge list, or one matrix in a .mtx, .npy, .npz or CSV file")
-    if not spec.affinities:
-        refuse_distances(table.points, str(spec.path))
-    return InMemoryReader(table, table.truth is not None)
+def read_graph(files: list[File], form: str, spec: DataSpec) -> Table:
+    if form in ARRAY_FORMATS:
+        return _from_array(files, form, spec)
+    if form in ("csv", "edges", "xlsx"):
+        return _from_text(files, form, spec)
+    if form in ("parquet", "arrow"):
+        return _from_parquet(files, form, spec)
+    raise InputError(f"{spec.path}: a graph is an edge list, or one matrix in a .mtx, .npy, .npz or CSV file")
 
 
 def _from_array(files: list[File], form: str, spec: DataSpec) -> Table:
-    import pyarrow as pa
-
-    table = ArrayReader(files[0], spec, form).read_all(files, None)
+    table = ArrayReader(files, form, spec).read_all(files, None)
     cells = table.points
     if cells.shape[1] not in (2, 3) or len(table) == cells.shape[1]:
         return from_matrix(table, spec)
@@ -93,10 +81,7 @@ def _edge_columns(titles: list[str], spec: DataSpec) -> list[str]:
 
 
 def _from_parquet(files: list[File], form: str, spec: DataSpec) -> Table:
-    import pyarrow as pa
-
     from osdsc.io.formats.parquet import ParquetReader, open_parquet
-    from osdsc.io.formats.vectors import is_real
 
     frames = []
     for file in files:
@@ -105,7 +90,7 @@ def _from_parquet(files: list[File], form: str, spec: DataSpec) -> Table:
             numeric = [title for title in titles if is_real(stored.schema.field(title).type)]
             if len(numeric) > 3 and not spec.columns and (spec.bipartite or len(numeric) == stored.starts[-1]):
                 others = [title for title in stored.schema.names if title not in numeric]
-                return _named_matrix(ParquetReader(files, _for_matrix(spec, numeric, others), form), files, spec, True)
+                return _named_matrix(ParquetReader(files, form, _for_matrix(spec, numeric, others)), files, spec, True)
             batches = stored.batches(0, stored.starts[-1], wanted := _edge_columns(titles, spec), 1 << 20)
             frames.append(pa.Table.from_batches(batches, pa.schema(map(stored.schema.field, wanted))))
     return _from_edges(pa.concat_tables(frames, promote_options="permissive"), spec)
@@ -116,9 +101,8 @@ def _for_matrix(spec: DataSpec, cells: list[str], others: list[str]) -> DataSpec
 
 
 def _named_matrix(reader: Reader, files: list[File], spec: DataSpec, has_header: bool) -> Table:
-    return from_matrix(
-        replace(reader.read_all(files, None), feature_names=reader.feature_names if has_header else None), spec
-    )
+    titles = reader.feature_names if has_header else None
+    return from_matrix(replace(reader.read_all(files, None), feature_names=titles), spec)
 
 
 def _has_numbered_header(file: DelimitedFile) -> bool:
@@ -130,10 +114,6 @@ def _has_numbered_header(file: DelimitedFile) -> bool:
 
 
 def _from_text(files: list[File], form: str, spec: DataSpec) -> Table:
-    import pyarrow as pa
-
-    from osdsc.io.formats.delimited import DelimitedFile, DelimitedReader
-
     known = [word for word in SOURCES + TARGETS + WEIGHTS if len(word) > 1] + [*spec.columns]  # A node may be "u".
     frames, skipped = list[Any](), Counter[str]()
     for stored in files:
@@ -145,12 +125,9 @@ def _from_text(files: list[File], form: str, spec: DataSpec) -> Table:
         numeric = [column.name for column in file.columns if column.kind == "number"]
         if form != "edges" and not spec.columns and _may_be_matrix(file, numeric):
             has_row_names = file.titles[0] not in numeric or (file.layout.has_header and not file.layout.titles[0])
-            own = _for_matrix(
-                file.spec,
-                [title for title in numeric if title != file.titles[0] or not has_row_names],
-                file.titles[:has_row_names],
-            )
-            return _named_matrix(DelimitedReader(stored.uri, own), files, spec, file.layout.has_header)
+            row_names = file.titles[:has_row_names]
+            own = _for_matrix(file.spec, [title for title in numeric if title not in row_names], row_names)
+            return _named_matrix(DelimitedReader([stored], form, own), files, spec, file.layout.has_header)
         edges, others = _read_edges(file)
         if is_open and not file.layout.has_header and _starts_with_names(edges, stored.uri):
             edges, others = _read_edges(DelimitedFile(stored.uri, with_header, known))
@@ -171,12 +148,6 @@ def _may_be_matrix(file: DelimitedFile, numeric: list[str]) -> bool:
 
 
 def _read_edges(file: DelimitedFile) -> tuple[pa.Table, Counter[str]]:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from osdsc.io.formats.columns import Selection
-    from osdsc.io.formats.values import Column
-
     # networkx ends an edge with {} or {'weight': 2}, and pandas starts it with an index that has no name.
     titles = [
         column.name
@@ -184,9 +155,8 @@ def _read_edges(file: DelimitedFile) -> tuple[pa.Table, Counter[str]]:
         if set(cells) not in ({"{}"}, {"{'weight':"}) and (title or not file.layout.has_header)
     ]
     wanted = _edge_columns(titles, file.spec)
-    weight = Selection(
-        [Column(title, "number", unit="}") for title in wanted[2:]], DataSpec(path=file.uri), file.decimal
-    )
+    weights = [Column(title, "number", unit="}") for title in wanted[2:]]
+    weight = Selection(weights, DataSpec(path=file.uri), file.decimal)
 
     def convert(batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = [pc.ascii_trim_whitespace(ends) for ends in batch.columns[:2]]
@@ -199,10 +169,6 @@ def _read_edges(file: DelimitedFile) -> tuple[pa.Table, Counter[str]]:
 
 def _starts_with_names(edges: pa.Table, uri: str) -> bool:
     """Above unweighted edges between words, a header differs only in that its words are in no other edge."""
-    import pyarrow as pa
-
-    from osdsc.io.formats.values import is_number
-
     if edges.num_columns > 2 or len(edges) < 2 or any(is_number(column[0].as_py()) for column in edges.columns):
         return False
     ends: Any = np.from_dlpack(pa.concat_arrays([*edges[0].chunks, *edges[1].chunks]).dictionary_encode().indices)
@@ -215,8 +181,6 @@ def _starts_with_names(edges: pa.Table, uri: str) -> bool:
 
 def _as_whole_numbers(nodes: pa.Array) -> pa.Array:
     """If all of them are: 3, 3.0 and 3e+00 are one node, but 007 is a name."""
-    import pyarrow.compute as pc
-
     written = nodes.cast("string")
     if pc.all(pc.match_substring_regex(written, _WHOLE)).as_py():
         return written.cast("int64")
@@ -227,11 +191,6 @@ def _as_whole_numbers(nodes: pa.Array) -> pa.Array:
 
 def _from_edges(edges: pa.Table, spec: DataSpec) -> Table:
     """Repeated edges add up; of an edge's two directions, the heavier counts. Nodes are in sorted order."""
-    import pyarrow as pa
-    from scipy import sparse
-
-    from osdsc.io.formats.vectors import plain
-
     count, origin, titles = edges.num_rows, spec.path, edges.column_names
     if not count:
         raise InputError(f"{origin} has no edges")
@@ -253,12 +212,8 @@ def _from_edges(edges: pa.Table, spec: DataSpec) -> Table:
     weighted = f"weighted by {edges.column_names[2]}" if edges.num_columns > 2 else "unweighted"
     notes = [f"Read {counted(count, 'edge')} between {len(nodes):,} nodes, undirected and {weighted}."]
     kinds = {_ROLE.sub("", title.lower()) for title in titles[:2]}
-    if (
-        not spec.bipartite
-        and len(kinds) > 1
-        and max(map(len, kinds)) > 1
-        and (shared := len(np.intersect1d(starts, stops)))
-    ):
+    may_be_two_kinds = not spec.bipartite and len(kinds) > 1 and max(map(len, kinds)) > 1
+    if may_be_two_kinds and (shared := len(np.intersect1d(starts, stops))):
         notes.append(
             f"{titles[0]} and {titles[1]} share {counted(shared, 'id')}, each taken for one node. "
             "If they name different things, give --bipartite."
@@ -268,9 +223,6 @@ def _from_edges(edges: pa.Table, spec: DataSpec) -> Table:
 
 def _number_nodes(columns: list[pa.Array], spec: DataSpec) -> tuple[pa.Array, np.ndarray]:
     """The nodes in sorted order, and the place among them of each cell."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     ends = pa.chunked_array(columns).combine_chunks().dictionary_encode()
     if ends.null_count or "" in ends.dictionary.cast(pa.string()).to_pylist():
         raise InputError(f"{spec.path}: an edge lacks one of its two nodes")

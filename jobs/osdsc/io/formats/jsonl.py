@@ -5,10 +5,11 @@ Arrow parses each chunk. One that it refuses goes through the json module, which
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow.json import ParseOptions, ReadOptions, read_json
 
@@ -26,8 +27,8 @@ _SAMPLE_VALUES = 1000
 
 
 class JsonLinesReader(TextReader):
-    def __init__(self, uri: str, spec: DataSpec) -> None:
-        self.spec = spec
+    def __init__(self, files: list[storage.File], form: str, spec: DataSpec) -> None:
+        self.spec, uri = spec, files[0].uri
         head = Chunk(uri, spec, 0, b"".join(read_head(uri, spec).lines), is_last=False)
         [sample] = parse_chunks(_sample, iter([head]))
         if not sample:
@@ -62,23 +63,18 @@ class JsonLinesReader(TextReader):
                 ParseOptions(explicit_schema=self._schema),
             )
             [batch] = frame.combine_chunks().to_batches()
-            late = {
-                key: batch[key].drop_null()[:_SAMPLE_VALUES].to_pylist() for key in self._unseen(batch.schema.names)
-            }
-            table = replace(
-                self.selection.to_table(batch), skipped=+Counter({BLANK: count_lines(chunk.content) - len(batch)})
-            )
+            unseen = [key for key in batch.schema.names if key not in self.selection.judged]
+            late = {key: batch[key].drop_null()[:_SAMPLE_VALUES].to_pylist() for key in unseen}
+            table, skipped = self.selection.to_table(batch), +Counter({BLANK: count_lines(chunk.content) - len(batch)})
         except ValueError:
             records, lines, skipped = _records(chunk.content)
-            late = _values(records, self._unseen(_keys(records)))
+            late = _values(records, self.selection.judged)
             try:
-                table = replace(self._from_records(records), skipped=skipped)
+                table = self._from_records(records)
             except CellError as error:
                 raise CellError(lines[error.row], str(error)) from None
-        return replace(table, notes=self.selection.refuse_late(self._describe(late), f"{chunk.uri}: "))
-
-    def _unseen(self, keys: list[str]) -> list[str]:
-        return [key for key in keys if key not in self.selection.judged]
+        notes = self.selection.refuse_late(self._describe(late), f"{chunk.uri}: ")
+        return replace(table, skipped=skipped, notes=notes)
 
     def _from_records(self, records: list[Record]) -> Table:
         values = {key: [record.get(key) for record in records] for key in self._schema.names}
@@ -90,9 +86,7 @@ class JsonLinesReader(TextReader):
     def _typed(self, key: str, text: pa.Array, values: list[Any]) -> pa.Array:
         kind = self._schema.field(key).type
         if pa.types.is_list(kind):
-            from numpy import ravel
-
-            return pa.array([None if value is None else ravel(value) for value in values], kind)
+            return pa.array([None if value is None else np.ravel(value) for value in values], kind)
         try:
             return text.cast(kind)
         except pa.ArrowInvalid:
@@ -103,15 +97,11 @@ class JsonLinesReader(TextReader):
 
 
 def _sample(chunk: Chunk) -> dict[str, list[Any]]:
-    records = _records(chunk.content)[0]
-    return _values(records, _keys(records))
+    return _values(_records(chunk.content)[0])
 
 
-def _keys(records: list[Record]) -> list[str]:
-    return list(dict.fromkeys(key for record in records for key in record))
-
-
-def _values(records: list[Record], keys: list[str]) -> dict[str, list[Any]]:
+def _values(records: list[Record], known: Collection[str] = ()) -> dict[str, list[Any]]:
+    keys = dict.fromkeys(key for record in records for key in record if key not in known)
     return {key: [record[key] for record in records if record.get(key) is not None][:_SAMPLE_VALUES] for key in keys}
 
 

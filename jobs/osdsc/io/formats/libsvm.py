@@ -42,7 +42,7 @@ def _parse(chunk: Chunk) -> tuple[Any, ...]:
     return *map(np.from_dlpack, columns), [len(lines) - len(rows)]
 
 
-def open_libsvm(files: list[File], spec: DataSpec) -> InMemoryReader:
+def open_libsvm(files: list[File], form: str, spec: DataSpec) -> InMemoryReader:
     """Features are named by their indices, so that a file which lacks some still lines up with a model."""
     names.refuse_options(spec, "a LIBSVM file", ("id", "keep_columns", "categories"))
     check_size(files)

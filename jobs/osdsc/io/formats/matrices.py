@@ -48,14 +48,10 @@ def from_matrix(table: Table, spec: DataSpec) -> Table:
         nodes, table = rows, replace(table, points=matrix[:, [places[name] for name in rows]])
     else:
         # Names may be spelt otherwise above than beside, as R makes X1 of 1, so long as none is out of place.
-        if (
-            rows
-            and columns
-            and (moved := {row for row, column in zip(rows, columns, strict=True) if row != column} & set(columns))
-        ):
-            raise InputError(
-                f"{spec.path}: its rows and columns differ in their names, and in where {min(moved)!r} stands"
-            )
+        pairs = zip(rows or (), columns or (), strict=False)
+        if moved := {row for row, column in pairs if row != column} & set(columns or ()):
+            problem = f"its rows and columns differ in their names, and in where {min(moved)!r} stands"
+            raise InputError(f"{spec.path}: {problem}")
         nodes = rows or list(columns or ())
     if not spec.bipartite and nodes == list(map(str, range(n_rows))):  # pandas' names for rows that have none.
         return replace(table, ids=None, feature_names=None)
@@ -86,11 +82,3 @@ def holds_distances(matrix: Any) -> bool:
         return False
     unlikeness = ((cells[:, None] - cells) ** 2).sum(axis=2)[pairs] - 2 * values**2
     return bool(np.ptp(unlikeness) > 0 and np.corrcoef(values, np.sqrt(np.abs(unlikeness)))[0, 1] > 0.05)
-
-
-def refuse_distances(matrix: Any, origin: str) -> None:
-    if holds_distances(matrix):
-        raise InputError(
-            f"{origin} seems to hold distances, and a graph's weights say how alike two nodes are: convert them, "
-            "as with exp(-(d / median) ** 2), or give --affinities if large values do mean alike"
-        )

@@ -110,15 +110,11 @@ def _with_inner_vectors(batch: pa.RecordBatch) -> pa.RecordBatch:
 def _fits_float32(kind: Any) -> bool:
     kind = getattr(kind, "storage_type", kind)
     kind = getattr(kind, "value_type", kind)
-    return (
-        pa.types.is_primitive(kind)
-        and not pa.types.is_temporal(kind)
-        and kind.bit_width <= (32 if pa.types.is_floating(kind) else 16)
-    )
+    return kind in (pa.bool_(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.float16(), pa.float32())
 
 
 class ParquetReader(Reader):
-    def __init__(self, files: list[File], spec: DataSpec, form: str) -> None:
+    def __init__(self, files: list[File], form: str, spec: DataSpec) -> None:
         self._form = form
         for first in files:  # Spark writes a file for an empty partition too.
             with open_parquet(first.uri, form) as file:
@@ -134,21 +130,15 @@ class ParquetReader(Reader):
         }
         columns = [describe_typed(title, sample[title], spec) for title in titles]
         index = (sample.schema.pandas_metadata or {}).get("index_columns", [])
-        columns = [
-            column._replace(unused_because="pandas' index")
-            if column.name in index or column.name.startswith("__index_level_")
-            else column
-            for column in columns
-        ]
+        for place, title in enumerate(titles):
+            if title in index or title.startswith("__index_level_"):
+                columns[place] = columns[place]._replace(unused_because="pandas' index")
         self._folder_keys = [key for key in _folder_values(first.uri) if key not in titles and len(files) > 1]
         columns += [Column(key, "text", "folder names") for key in self._folder_keys]
         selection = Selection(columns, spec)
         stored = [column.name for column in selection.features if column.name in titles]
-        if (
-            len(stored) == len(selection.features)
-            and not selection.columns.categories
-            and all(_fits_float32(sample[name].type) for name in stored)
-        ):
+        is_plain = len(stored) == len(selection.features) and not selection.columns.categories
+        if is_plain and all(_fits_float32(sample[name].type) for name in stored):
             selection.dtype = np.float32
         self.adopt(selection)
         if self.is_sparse:

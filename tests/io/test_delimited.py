@@ -221,6 +221,12 @@ def test_small_and_ambiguous_files(save, text, options, points):
     assert read(save(text), **options).points.tolist() == points
 
 
+def test_wide_chunks_are_parsed_few_at_a_time():
+    chunks = iter([lines.Chunk("a.csv", None, offset, b"1\n", False) for offset in range(5)])
+    offsets = lines.parse_chunks(lambda chunk: chunk.offset, chunks, lines.COLUMNS_AT_ONCE // 2)
+    assert (next(offsets), next(chunks).offset) == (0, 2)
+
+
 def test_ids_come_back_as_written(save):
     ids = ["007", "9223372036854775807", "Zoë", "NA", "1e3", "=1+1", 'a,"b"', "#1", *IDS[8:]]
     assert read(save(FRAME.assign(id=ids).to_csv(index=False)), id="id").ids.to_pylist() == ids

@@ -97,7 +97,7 @@ class DelimitedFile:
             except CellError as error:
                 raise CellError(lines[error.row], str(error)) from None
 
-        return parse_chunks(parse, read_chunks(span, self.spec, layout.skip_bytes, len(self.titles)))
+        return parse_chunks(parse, read_chunks(span, self.spec, layout.skip_bytes, len(self.titles)), len(self.titles))
 
     def _parse_quickly(self, content: bytes, types: dict[str, pa.DataType]) -> tuple[pa.RecordBatch, Counter[str]]:
         layout, n_lines, has_quotes = self.layout, count_lines(content), self.layout.is_quoted and b'"' in content

@@ -28,6 +28,8 @@ HEAD_BYTES = 1 << 17
 HEAD_LINES = 40
 CHUNK_BYTES = 1 << 21
 CHUNKS_AT_ONCE = 16
+COLUMNS_AT_ONCE = 20_000
+"""Arrow takes about 10 KB for each column of a chunk, and a thread never gives it back."""
 LONGEST_QUOTE = 1 << 19
 """Past this, an unmatched quote is taken for an inch mark."""
 LONGEST_LINE = 1 << 26
@@ -177,7 +179,7 @@ class TextReader(Reader):
                 yield from self.tables(Span(file.uri))
 
 
-def parse_chunks(parse: Callable[[Chunk], Result], chunks: Iterator[Chunk]) -> Iterator[Result]:
+def parse_chunks(parse: Callable[[Chunk], Result], chunks: Iterator[Chunk], n_columns: int = 0) -> Iterator[Result]:
     """In order, on the pool's threads, with a bounded amount of text in memory. A `CellError` gets its line."""
 
     def checked(chunk: Chunk) -> Result:
@@ -194,7 +196,8 @@ def parse_chunks(parse: Callable[[Chunk], Result], chunks: Iterator[Chunk]) -> I
     group: list[Chunk] = []
     for chunk in chunks:
         group.append(chunk)
-        if sum(len(member.content) for member in group) >= CHUNKS_AT_ONCE * CHUNK_BYTES:
+        n_bytes = sum(len(member.content) for member in group)
+        if n_bytes >= CHUNKS_AT_ONCE * CHUNK_BYTES or len(group) * n_columns >= COLUMNS_AT_ONCE:
             yield from each(checked, group)
             group = []
     yield from each(checked, group)

@@ -69,7 +69,8 @@ chmod -R a+rwX kernels
 
 if grep -Eq '"isMaster" *: *true' /mnt/var/lib/info/instance.json; then
     sudo systemd-run --unit=osdsc-idle-guard --property=SuccessAction=poweroff \
-        --property=Restart=on-failure --property=RestartSec=30 --uid="$(id -u)" --setenv="PYTHONPATH=$folder/osdsc.zip" \
+        --property=Restart=on-failure --property=RestartSec=30 --uid="$(id -u)" \
+        --setenv="PYTHONPATH=$folder/osdsc.zip" \
         "$folder/venv/bin/python" -m osdsc.spark.idle_guard "$folder" "$seconds" "$idle"
 fi
 echo "osdsc: this node is ready"

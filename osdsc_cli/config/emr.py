@@ -76,7 +76,7 @@ class Emr(Section):
     primary_type: InstanceType | None = Field(
         default=None, description="Type of the primary node, which runs the driver; unset, the workers' type."
     )
-    spot: bool = Field(default=False, description="Buy the workers on the Spot market. The primary is on demand.")
+    spot: bool = Field(default=False, description="Buy every worker but one on the Spot market.")
     ebs_gib: int | None = Field(default=None, ge=10, le=16384, description="Disk of each node; unset, EMR's default.")
 
     deadline_minutes: PositiveFloat = Field(default=180, description="A trial that runs longer is stopped.")
@@ -91,7 +91,7 @@ class Emr(Section):
     driver_memory_gib: PositiveFloat | None = Field(default=None, description="Heap of the driver's JVM.")
     spark_conf: dict[str, str | bool] = Field(default={}, description="Any other Spark properties; these win.")
 
-    subnet: str | None = Field(default=None, description="Subnet id; unset, the default VPC.")
+    subnet: str | None = Field(default=None, description="Subnet id; unset, the default VPC, if it is tagged for EMR.")
     security_groups: SecurityGroups | None = Field(default=None, description="Ids of your own security groups.")
     security_configuration: str | None = Field(default=None, description="Name of an EMR security configuration.")
     service_role: str = Field(default="EMR_DefaultRole_V2", description="IAM role that EMR acts under.")

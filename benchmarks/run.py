@@ -17,8 +17,8 @@ from inputs import SCRATCH, Input, make
 from limits import limits
 from timing import LABELS, OSDSC, Run, call, finished, fit, header, process, row, scored
 
-from osdsc.runtime.kernels import compile_all
 from osdsc.runtime.machine import hardware
+from osdsc.spark.warm_up import warm_up
 
 HERE = Path(__file__).parent
 PATIENCE = 10  # A peer is stopped once it has taken this many times as long.
@@ -207,6 +207,6 @@ if __name__ == "__main__":
     if set(sys.argv[1:]) - set(SECTIONS):
         sys.exit(f"{__doc__}\nSections: {', '.join(SECTIONS)}")
     print(hardware())
-    compile_all()
+    warm_up()
     for section in sys.argv[1:] or SECTIONS:
         SECTIONS[section]()

@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     """A line of progress."""
-    click.echo(printable(message), err=True)
+    click.echo(printable(message), file=sys.stderr)  # With err=True it would pass by a live spinner.
 
 
 def warn(message: str) -> None:

@@ -60,7 +60,8 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = _DEFAULT.seed,
         n_jobs: int | None = None,
         keep_embedding: bool = False,
-        max_clusters: int = _DEFAULT.max_clusters,
+        min_clusters: int = _DEFAULT.min_clusters,
+        max_clusters: int | None = _DEFAULT.max_clusters,
         min_cluster_size: int = _DEFAULT.min_cluster_size,
         preset: str | None = _DEFAULT.preset,
         method: str = _DEFAULT.method,
@@ -85,6 +86,7 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.keep_embedding = keep_embedding
+        self.min_clusters = min_clusters
         self.max_clusters = max_clusters
         self.min_cluster_size = min_cluster_size
         self.preset = preset

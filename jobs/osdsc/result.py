@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.features.feature_map import FeatureMap
+from osdsc.labels import number_by_size
 from osdsc.runtime.grouping import take
 
 
@@ -51,6 +52,7 @@ class Fit:
     recall: float | None = None
     n_components: int | None = None
     k_evidence: list[tuple[int, float]] = field(default_factory=list)
+    is_k_weak: bool = False
     feature_map: FeatureMap = field(default_factory=FeatureMap)
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -64,5 +66,12 @@ class Fit:
 
         return replace(self, labels=rows.spread(self.labels, -1), embedding=embedding, notes=[*self.notes, *rows.notes])
 
+    def without(self, left_out: NDArray[np.bool_], what: str) -> "Fit":
+        """With the label -1 for these nodes, and the clusters numbered by what is left of them."""
+        rows = RowMap.keeping(~left_out, what)
+        labels = rows.spread(number_by_size(self.labels[~left_out]), -1)
+        return replace(self, labels=labels, notes=[*self.notes, *rows.notes])
+
     def in_space(self, feature_map: FeatureMap) -> "Fit":
-        return replace(self, feature_map=feature_map, notes=feature_map.notes + self.notes)
+        """Dither serves the graph alone: a model, a score or a report takes the rows as they are."""
+        return replace(self, feature_map=feature_map._replace(steps=()), notes=feature_map.notes + self.notes)

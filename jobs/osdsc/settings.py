@@ -1,5 +1,6 @@
 """Every clustering setting, defined once for YAML, `--set`, the estimators and the docs."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -8,6 +9,9 @@ from osdsc.errors import InputError
 
 Auto = Literal["auto"]
 
+_NEIGHBORS = (10, 15)
+_FEW_ROWS = 100_000
+_PLANNED_CLUSTERS = 250
 _AS_PUBLISHED = {"scale": "none", "project": "none", "n_neighbors": 10, "kernel": "gaussian", "assign_labels": "kmeans"}
 PRESETS: dict[str, dict[str, object]] = {
     "thesis": {**_AS_PUBLISHED, "search": "annoy", "solver": "svd"},
@@ -24,8 +28,11 @@ class Section(BaseModel):
 class Clustering(Section):
     """How rows are clustered."""
 
-    n_clusters: PositiveInt | Auto = Field(default="auto", description="Number of clusters, or auto to choose it.")
-    max_clusters: int = Field(default=50, ge=2, description="The most clusters that auto considers.")
+    n_clusters: PositiveInt | Auto = Field(
+        default="auto", description="Number of clusters, auto to choose it, or a range such as 20-100 to choose within."
+    )
+    min_clusters: PositiveInt = Field(default=1, description="The fewest clusters that auto considers.")
+    max_clusters: PositiveInt | None = Field(default=None, description="The most that it considers; unset, no limit.")
     min_cluster_size: PositiveInt = Field(default=1, description="Smaller groups join a neighbouring cluster.")
     seed: NonNegativeInt = Field(default=0, description="Fixes the labels, whatever the thread count.")
     threads: PositiveInt | Auto = Field(default="auto", description="Threads in this process; auto uses every core.")
@@ -45,7 +52,7 @@ class Clustering(Section):
     )
 
     n_neighbors: PositiveInt | Auto = Field(
-        default="auto", description="Neighbours of each row in the graph; auto is 15, or 10 above 200,000 rows."
+        default="auto", description="Neighbours of each row in the graph; auto is 15, falling to 10 on large data."
     )
     search: Literal["auto", "exact", "kdtree", "cells", "annoy", "hnsw", "lsh"] = Field(
         default="auto", description="Neighbour search; auto is exact for few rows and cells for many."
@@ -82,7 +89,7 @@ class Clustering(Section):
 
     def neighbor_count(self, n_rows: int) -> int:
         """The length of each list among this many rows. More rows average out the noise of shorter lists."""
-        usual = 15 if n_rows <= 200_000 else 10
+        usual = max(min(round(_NEIGHBORS[1] * (_FEW_ROWS / max(n_rows, 1)) ** 0.5), _NEIGHBORS[1]), _NEIGHBORS[0])
         return min(usual if self.n_neighbors == "auto" else self.n_neighbors, n_rows - 1)
 
     def for_search(self, n_rows: int) -> Self:
@@ -91,11 +98,20 @@ class Clustering(Section):
 
     @property
     def fewest_clusters(self) -> int:
-        return 1 if self.n_clusters == "auto" else self.n_clusters
+        return self.min_clusters if self.n_clusters == "auto" else self.n_clusters
+
+    @property
+    def has_ceiling(self) -> bool:
+        return self.n_clusters != "auto" or self.max_clusters is not None
 
     @property
     def most_clusters(self) -> int:
-        return self.max_clusters if self.n_clusters == "auto" else self.n_clusters
+        """How many clusters to plan for. With no ceiling, more may yet be found."""
+        return (
+            self.max_clusters or max(_PLANNED_CLUSTERS, self.min_clusters)
+            if self.n_clusters == "auto"
+            else self.n_clusters
+        )
 
     def check_count(self, count: int, things: str) -> None:
         """Refuse more clusters than there are things to put in them."""
@@ -114,15 +130,24 @@ class Clustering(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _apply_preset(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(given.get("preset"), str):
-            return PRESETS.get(given["preset"], {}) | given
+    def _expand(cls, given: Any) -> Any:
+        """A preset and a range of k each stand for several settings."""
+        if not isinstance(given, dict):
+            return given
+        if isinstance(given.get("preset"), str):
+            given = PRESETS.get(given["preset"], {}) | given
+        if ends := re.fullmatch(r"\s*(\d{1,10})\s*-\s*(\d{1,10})\s*", str(given.get("n_clusters"))):
+            if given.get("min_clusters", 1) != 1 or given.get("max_clusters") is not None:
+                raise ValueError("a range of n_clusters sets min_clusters and max_clusters; give one or the other")
+            given = given | {"n_clusters": "auto", "min_clusters": int(ends[1]), "max_clusters": int(ends[2])}
         return given
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
         if self.method == "kmeans" and self.n_clusters == "auto":
             raise ValueError("method: kmeans cannot choose the number of clusters; give n_clusters")
+        if self.max_clusters is not None and self.min_clusters > self.max_clusters:
+            raise ValueError(f"no k is at least {self.min_clusters:,} and at most {self.max_clusters:,}")
         if self.sigma and self.gamma:
             raise ValueError("sigma and gamma both set the kernel's width; give one")
         if (self.sigma or self.gamma) and self.kernel not in ("gaussian", "laplacian"):

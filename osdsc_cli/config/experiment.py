@@ -24,6 +24,7 @@ EMR = "emr"
 _PLAN_KEYS = ("name", "sweep", "trials", "repeats")
 # Keys that only some choices of another setting use.
 _NEEDS = {
+    "clustering.min_clusters": ("n_clusters", ("auto",)),
     "clustering.max_clusters": ("n_clusters", ("auto",)),
     "clustering.probes": ("search", ("auto", "cells")),
     "clustering.search_k": ("search", ("annoy",)),

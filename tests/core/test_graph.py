@@ -10,7 +10,7 @@ from osdsc.graph.affinity import build_graph, from_matrix
 from osdsc.graph.coarsen import aggregate, coarsen, contract
 from osdsc.graph.components import find_components, join_components
 from osdsc.labels.polish import polish
-from osdsc.labels.valleys import Valleys
+from osdsc.labels.valleys import measure
 from osdsc.neighbors import exact
 from osdsc.settings import Clustering
 from osdsc.spectrum.multilevel import lowest_eigenvectors
@@ -114,7 +114,8 @@ def test_a_valley_level_follows_the_density_between_two_sides(rng, apart, low, h
     points[:, 0] += apart * (np.arange(4000) % 2 - 0.5)
     graph = graph_of(points)
     sides = polish(graph, (points[:, 0] > 0).astype("i4"))
-    assert low < Valleys(graph, 1.0).level(*(np.flatnonzero(sides == side).astype("i4") for side in (0, 1))) < high
+    split = np.count_nonzero(sides == 0)
+    assert low < measure(graph, np.argsort(sides).astype("i4"), np.array([[0, split, split, 4000]]))[0, 0] < high
 
 
 def test_polishing_returns_strays_but_moves_no_frozen_node():

@@ -5,133 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from sklearn.datasets import load_digits, load_iris, make_moons
+from sklearn.datasets import load_digits, load_iris
 from sklearn.metrics.pairwise import rbf_kernel
 
 from osdsc.errors import InputError
-from tests.core.shapes import ari, blobs, cliques, fit, fit_graph
-
-
-def with_far_clumps(rng, count):
-    points, truth = blobs(rng, [2000] * 3, apart=4.5)
-    return np.r_[points, 1e3 * rng.normal(size=(count, 8)).repeat(12, 0) + rng.normal(size=(count * 12, 8))], truth
-
-
-def with_outliers(rng):
-    points, truth = blobs(rng, [300] * 3, apart=10)
-    return np.r_[points, 1e4 * rng.normal(size=(3, 8))], truth
-
-
-def with_hubs(rng):
-    points, truth = blobs(rng, [1000] * 4, 128, apart=8)
-    return np.r_[points, np.tile(points.mean(axis=0), (10, 1))], truth
-
-
-def with_near_duplicate_clumps(rng):
-    points, truth = blobs(rng, [2000] * 3, 12, apart=5)
-    return np.r_[points, points[::200].repeat(30, 0) + 1e-3 * rng.normal(size=(900, 12))], truth
-
-
-def with_tight_specks(rng):
-    specks = 20 * np.eye(2, 64, 60).repeat(20, 0) + 0.1 * rng.normal(size=(40, 64))
-    return np.r_[rng.normal(size=(5000, 64)) * np.geomspace(3, 0.1, 64), specks], np.repeat([0, 1, 2], [5000, 20, 20])
-
-
-def with_extreme_rows(rng, dims, largest):
-    points, truth = blobs(rng, [6000] * 3, dims)
-    return np.r_[points.astype(largest.dtype), np.full((2, dims), [[largest], [-largest]])], truth
-
-
-def tiny_clusters(rng, count, size):
-    truth = np.arange(count).repeat(size)
-    return 30 * rng.normal(size=(count, 8))[truth] + rng.normal(size=(len(truth), 8)), truth
-
-
-def communities(rng, sizes, inside, between):
-    truth = np.arange(len(sizes)).repeat(sizes)
-    chances = np.where(truth[:, None] == truth, inside, between)
-    return sparse.csr_array(np.triu(rng.random(chances.shape) < chances, 1), dtype=float), truth
-
-
-def rings(rng):
-    truth, angles = rng.integers(2, size=50_000), rng.random(50_000) * 2 * np.pi
-    return np.c_[np.cos(angles), np.sin(angles)] * (1 + truth[:, None]), truth
-
-
-def spirals(rng):
-    truth, turn = np.arange(330) % 3, np.sqrt(np.linspace(1, 40, 330))
-    angles = turn + truth * 2 * np.pi / 3
-    return np.c_[np.cos(angles), np.sin(angles)] * turn[:, None] + 0.02 * rng.normal(size=(330, 2)), truth
-
-
-def islands(rng, count):
-    truth = rng.choice(4, count, p=[0.1, 0.15, 0.25, 0.5])
-    centers, sizes = 30 * rng.normal(size=(count, 8)) + 1000 * np.eye(4, 8)[truth], rng.integers(15, 31, count)
-    return centers.repeat(sizes, 0) + 0.1 * rng.normal(size=(sizes.sum(), 8)), truth.repeat(sizes)
-
-
-def uneven_noise(rng):
-    truth = np.repeat([0, 1, 2], 1000)
-    return rng.normal(size=(3000, 128)) * (1 + truth[:, None] / 2) + 8.5 * np.eye(3, 128)[truth], truth
-
-
-def signal_under_noise(rng):
-    truth = np.arange(4000) % 20
-    signal = rng.normal(size=(20, 131))[truth] + 0.1 * rng.normal(size=(4000, 131))
-    return np.c_[3 * rng.normal(size=(4000, 70)), signal], truth
-
-
-def changed(sizes, dims, change):
-    def make(rng):
-        points, truth = blobs(rng, sizes, dims, apart=8)
-        change(points, truth)
-        return points, truth
-
-    return make
-
-
-def repeated(times, jitter):
-    def make(rng):
-        points, truth = blobs(rng, [40] * 3)
-        return points.repeat(times, 0) + jitter * rng.normal(size=(120 * times, 8)), truth.repeat(times)
-
-    return make
-
-
-HARD = {
-    "a speck beside a blob": lambda rng: blobs(rng, [20_000, 20], 2, apart=30),
-    "five specks beside a blob": lambda rng: blobs(rng, [8000, 20, 25, 30, 35, 40], apart=30),
-    "two tight specks beside a blob": with_tight_specks,
-    "two hundred clusters of three": lambda rng: tiny_clusters(rng, 200, 3),
-    "sizes from 10,000 to 30": lambda rng: blobs(rng, [10_000, 3000, 1000, 300, 100, 30], apart=6),
-    "a small blob touching a large one": lambda rng: blobs(rng, [9500, 500], 2, apart=5),
-    "two far clumps": lambda rng: with_far_clumps(rng, 2),
-    "twenty far clumps": lambda rng: with_far_clumps(rng, 20),
-    "far outliers": with_outliers,
-    "noise-free rings": rings,
-    "spirals": spirals,
-    "moons": lambda _: make_moons(5000, noise=0.08, random_state=0),
-    "sixty islands in four groups": lambda rng: islands(rng, 60),
-    "1,500 islands in four groups": lambda rng: islands(rng, 1500),
-    "uneven noise in many dimensions": uneven_noise,
-    "hubs": with_hubs,
-    "signal under louder noise": signal_under_noise,
-    "2,000 dimensions": lambda rng: blobs(rng, [100] * 5, 2000, apart=80),
-    "one wild cell": changed([1500] * 3, 32, lambda points, _: points.__setitem__((5, 3), 999_999_999)),
-    "a cell beyond float32": changed([500] * 3, 12, lambda points, _: points.__setitem__((5, 3), 1e200)),
-    "the largest float32": lambda rng: with_extreme_rows(rng, 8, np.finfo("f4").max),
-    "wide rows beyond float32": lambda rng: with_extreme_rows(rng, 40, np.float64(1e200)),
-    "one blob far away": changed(
-        [1500] * 3, 32, lambda points, truth: points.__setitem__(truth == 1, points[truth == 1] + 1e5)
-    ),
-    "one cluster of equal rows": changed(
-        [1500] * 3, 8, lambda points, truth: points.__setitem__(truth == 1, points[1500])
-    ),
-    "every row repeated": repeated(50, 0),
-    "every row nearly repeated": repeated(50, 1e-5),
-    "every row nearly repeated a few times": repeated(8, 1e-5),
-    "clumps of near-duplicates": with_near_duplicate_clumps,
-}
+from tests.core.shapes import HARD, ari, blobs, cliques, communities, fit, fit_graph, tiny_clusters, touching
 
 
 @pytest.mark.parametrize("name", HARD)
@@ -141,8 +19,8 @@ def test_hard_input(rng, name):
 
 
 def test_three_hundred_touching_clusters(rng):
-    truth = np.arange(30_000) % 300
-    assert ari(fit(rng.normal(size=(300, 32))[truth] + rng.normal(size=(30_000, 32)), 300), truth) > 0.85
+    points, truth = touching(rng)
+    assert ari(fit(points, 300), truth) > 0.85
 
 
 @pytest.mark.parametrize(("load", "least"), [(load_digits, 0.7), (load_iris, 0.85)])
@@ -227,7 +105,16 @@ def test_scale_offset_and_order_change_no_clear_clustering(sizes, dims, exponent
 
 
 @pytest.mark.parametrize(
-    "name", ["moons", "noise-free rings", "1,500 islands in four groups", "uneven noise in many dimensions"]
+    "name",
+    [
+        "moons",
+        "noise-free rings",
+        "uneven noise in many dimensions",
+        "seventy blobs on a grid",
+        "two bumps on a line",
+        "five specks beside a blob",
+        "counts and amounts",
+    ],
 )
 def test_auto_finds_k(rng, name):
     points, truth = HARD[name](rng)

@@ -236,3 +236,8 @@ def test_an_id_in_an_array(tmp_path):
     table = read(tmp_path / "a.npy")
     np.testing.assert_array_equal(table.points, VECTORS[:, :2])
     assert "column3 (row numbers)" in notes(table)
+
+
+def test_ranks_are_features(write):
+    ranks = pd.DataFrame(VECTORS[:, :3], columns=list("abc")).rank().astype(int)
+    assert read(write(ranks.assign(number=np.arange(40)))).feature_names == ("a", "b", "c")

@@ -36,6 +36,11 @@ MIXED = {
     "signed": blobs(5) * [1, 1, 0.001, 1000, 1],
     "groups only in the narrow column": np.c_[noise(1) * 1000, noise(1)[:, 0] + 8 * GROUPS],
     "wide": (noise(120) + 3 * rng.normal(size=(3, 120))[GROUPS]) * 10 ** rng.uniform(-2, 3, 120),
+    "noise beside tight clusters": np.c_[3 * noise(70), rng.normal(size=(3, 131))[GROUPS] / 5 + noise(131) / 100],
+    **{
+        f"{count} columns, half of them loud": np.c_[blobs(3) @ noise(25)[:3] / 4, 40 * noise(count - 25)]
+        for count in (50, 51)
+    },
 }
 GEOMETRY = {
     "iris": load_iris().data,
@@ -49,7 +54,7 @@ GEOMETRY = {
     "one blob far away": blobs(32) + np.outer(GROUPS == 0, np.eye(32)[0]) * 1e5,
     "a wild cell": with_wild_cell(blobs(32)),
     "a wild cell among few rows": with_wild_cell(blobs(4)[:30]),
-    "noise beside tight clusters": np.c_[3 * noise(70), rng.normal(size=(3, 131))[GROUPS] / 5 + noise(131) / 100],
+    "features of an image model": np.maximum(blobs(300), 0) * np.r_[6, np.geomspace(2, 0.2, 299)],
     "constant": np.full((50, 4), 0.1),
     "one row": np.array([[1.0, 1000]]),
 }

@@ -7,7 +7,7 @@ Matrix = Any
 
 SAFE_SPREADS = (1e-9, 1e9)
 LARGEST = 1e17  # Squared and summed over thousands of columns, this still fits float32.
-_DENSE_COLUMNS = 256
+SKETCH_COLUMNS = _DENSE_COLUMNS = 256
 _DENSE_SHARE = 1 / 8
 
 

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from osdsc.errors import InputError
 from osdsc.features import LARGEST, SAFE_SPREADS, Matrix, in_working_form
 from osdsc.features.columns import NO_COLUMNS, Columns
+from osdsc.features.dither import Steps, dither, find_steps
 from osdsc.features.reshaping import Reshaping, fit_reshaping, reshaped_scales
 from osdsc.runtime.threads import in_blocks
+from osdsc.runtime.wording import counted
 from osdsc.settings import Clustering
 
 _SAMPLE_ROWS = 4096
@@ -29,6 +31,18 @@ class FeatureMap(NamedTuple):
     axes: NDArray[np.float32] | None = None
     sparse: bool = False
     reshaping: Reshaping = Reshaping()
+    steps: tuple[Steps, ...] = ()
+
+    def dithered(self, sample: NDArray[np.number], n_rows: int, settings: Clustering) -> "FeatureMap":
+        """The map that also spreads discrete columns over their `steps`, as a graph of `n_rows` such rows needs."""
+        if self.cosine or self.axes is not None or settings.scale == "none" or settings.method != "spectral":
+            return self
+        steps = find_steps(self.apply(sample), n_rows, settings.neighbor_count(n_rows))
+        # A category was named as a feature so that it would part the rows.
+        indicators = {place for place, _ in self.reshaping.categories}
+        return self._replace(
+            steps=tuple(each for each in steps if each.column < sample.shape[1] and each.column not in indicators)
+        )
 
     def width(self, n_features: int) -> int:
         """The columns of a mapped row."""
@@ -50,7 +64,7 @@ class FeatureMap(NamedTuple):
 
     def apply(self, points: NDArray[np.number]) -> NDArray[np.float32]:
         """Map each row on its own. Float32 rows that need no step are not copied."""
-        if not self.cosine and self.center is None and points.dtype == np.float32 and _are_tame(points):
+        if not (self.cosine or self.steps) and self.center is None and points.dtype == np.float32 and _are_tame(points):
             return np.ascontiguousarray(points, np.float32)
         mapped = np.empty((len(points), self.width(points.shape[1])), np.float32)
 
@@ -61,6 +75,7 @@ class FeatureMap(NamedTuple):
                     from osdsc.features.projection import project
 
                     rows = np.fmin(project(rows, self.axes), LARGEST)  # An overflow may leave NaN, which clip keeps.
+                rows = dither(rows, self.steps) if self.steps else rows
                 np.clip(rows, -LARGEST, LARGEST, mapped[start:stop])
 
         in_blocks(map_block, len(points), max(_BLOCK_VALUES // points.shape[1], 256))
@@ -86,6 +101,11 @@ class FeatureMap(NamedTuple):
         notes = list(self.reshaping.notes)
         if self.scales is not None and np.ptp(self.scales) > 0:
             notes.append("Standardised the columns, whose spreads differ (scale=none keeps them as they are).")
+        if self.steps:
+            columns = counted(len(self.steps), "discrete column")
+            notes.append(
+                f"Spread the values of {columns} over their steps, which would part clusters (scale=none does not)."
+            )
         if self.axes is not None:
             dims, width = self.axes.shape
             notes.append(f"Projected {dims} columns onto {width} principal components (project=none keeps all).")

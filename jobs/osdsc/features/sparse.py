@@ -4,10 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from osdsc.features import LARGEST, SAFE_SPREADS, Matrix
+from osdsc.features import LARGEST, SAFE_SPREADS, SKETCH_COLUMNS, Matrix
+from osdsc.features.dither import scramble
 from osdsc.settings import Clustering
-
-_SKETCH_COLUMNS = 256
 
 
 def canonical(matrix: sparse.sparray) -> sparse.csr_array:
@@ -61,19 +60,13 @@ def column_scales(points: Matrix, settings: Clustering) -> NDArray[np.float64] |
     return np.full(n_columns, typical)
 
 
-def _scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    for _ in range(3):
-        keys = (keys ^ keys >> 31) * 0x9E3779B97F4A7C15
-    return keys
-
-
 def row_hashes(points: sparse.csr_array) -> NDArray[np.uint64]:
-    entries = _scramble(_scramble(points.indices.astype(np.uint64)) + points.data.view(np.uint32))
+    entries = scramble(scramble(points.indices.astype(np.uint64)) + points.data.view(np.uint32))
     return np.diff(np.r_[np.uint64(0), np.cumsum(entries)][points.indptr])
 
 
 def sketch(points: sparse.csr_array) -> NDArray[np.float32]:
     """Short dense rows with about the same distances: each column is added, with a random sign, to a random one."""
-    hashes = (_scramble(points.indices.astype(np.uint64)) >> 32).astype(np.int64)
-    entries = (np.where(hashes % 2, points.data, -points.data), hashes // 2 % _SKETCH_COLUMNS, points.indptr)
-    return sparse.csr_array(entries, (points.shape[0], _SKETCH_COLUMNS)).toarray()
+    hashes = (scramble(points.indices.astype(np.uint64)) >> 32).astype(np.int64)
+    entries = (np.where(hashes % 2, points.data, -points.data), hashes // 2 % SKETCH_COLUMNS, points.indptr)
+    return sparse.csr_array(entries, (points.shape[0], SKETCH_COLUMNS)).toarray()

@@ -11,6 +11,7 @@ import numpy as np
 
 _JUDGED_ROWS = 1024
 _DROWNED_SHARE = 0.25
+_DROWNING_RATIO = 10
 
 
 def column_scales(sample: np.ndarray, mode: Literal["auto", "none", "standard"]) -> np.ndarray | None:
@@ -58,8 +59,8 @@ def _spreads(columns: np.ndarray) -> np.ndarray:
 
 
 def _drowning_ratio(n_columns: int) -> float:
-    """Two or three columns are likely coordinates, and very many are likely pixels or an embedding."""
-    return 50 if n_columns <= 3 else 10 if n_columns <= 50 else 100
+    """Two or three columns are likely coordinates, which may well be elongated."""
+    return _DROWNING_RATIO * (1 + (3 / max(n_columns, 1)) ** 4)
 
 
 def _are_in_mixed_units(rows: np.ndarray) -> bool:
@@ -71,7 +72,10 @@ def _are_in_mixed_units(rows: np.ndarray) -> bool:
         return False
     rows, columns, spreads = rows[:, varied], columns[varied], spreads[varied]
     extents = np.array([_occupied_extent(column) for column in columns])
-    widest = np.argmax(np.log(spreads) + np.log(extents))
+    # The column that stands for those that decide the distances: half of the variance lies in wider ones.
+    weights = (spreads / spreads.max()) * (extents / extents.max())
+    by_weight = np.argsort(-weights)
+    widest = by_weight[np.searchsorted(np.cumsum(weights[by_weight]), weights.sum() / 2)]
     drowned = np.flatnonzero((spreads * ratio < spreads[widest]) & (extents * ratio < extents[widest]))
     if len(drowned) < enough:
         return False

@@ -71,6 +71,7 @@ def _local_weights(
     """A Gaussian on the scale of the denser end, which weakens the edges that run down into a valley.
 
     Neighbours crowd towards the reach of their list as the dimension grows, so the kernel steepens to tell them apart.
+    Lists of one length would hide the density, above all along a line, so edges in sparse places are weakened.
     Near-duplicates must not pass for a cluster: the edges among them are faint, and those into them are ordinary.
     """
     dimension = min(typical.dimension, _MOST_DIMENSIONS)
@@ -78,9 +79,11 @@ def _local_weights(
     twin_length = np.float32(typical.reach * min(_TWIN_DENSITY ** (-1 / dimension), _TWIN_REACH))
     denser = np.minimum(scales, other_scales)
     denser[denser < twin_length] = typical.reach
-    exponents = np.clip(distances / np.square(denser) * steepness, steepness - _STRONGEST, steepness + _WEAKEST)
-    exponents[distances < twin_length**2] = steepness + _WEAKEST
-    return np.exp(-exponents)
+    exponents, weakest = distances / np.square(denser) * steepness, steepness + _WEAKEST
+    # Far beyond the denser end's list, the weight falls on as a power.
+    factors = np.minimum(typical.reach / denser, 1) / np.maximum(exponents / weakest, 1)
+    exponents[distances < twin_length**2] = weakest
+    return np.multiply(np.exp(-np.clip(exponents, steepness - _STRONGEST, weakest)), factors, dtype=np.float32)
 
 
 def node_volumes(degrees: NDArray[np.float64], counts: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -104,15 +107,6 @@ def check_kernel(weights: NDArray[np.float32], typical: KernelScale, settings: C
             f"{given} makes almost every affinity zero, since neighbours are about {typical.reach:.3g} apart; "
             "leave it unset to take the width from the data"
         )
-
-
-def list_length(neighbors: Neighbors, settings: Clustering) -> int:
-    """Lists much longer than a cluster would lie mostly outside it, so `auto` cuts them short when k is near n."""
-    n_points, length = neighbors.ids.shape
-    if settings.n_neighbors != "auto" or settings.n_clusters == "auto":
-        return length
-    per_cluster = n_points // settings.n_clusters
-    return max(per_cluster - 1, 2) if per_cluster <= 5 else length
 
 
 def build_graph(neighbors: Neighbors, counts: NDArray[np.float64], settings: Clustering) -> Graph:

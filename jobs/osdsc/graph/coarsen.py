@@ -10,6 +10,7 @@ from osdsc.runtime.grouping import group_by
 from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutDoubles, OutFloats, OutInts, OutLongs, kernel
 from osdsc.runtime.threads import in_blocks
 
+SOLVED_NODES = 4000  # A graph of this size is cheap to search widely.
 _BLOCK = 2**16
 _ROUNDS = 2
 _WEAK = (0.12, 0.04, 0.005, 0.0)  # Tried in turn, until the graph shrinks.

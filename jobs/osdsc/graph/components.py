@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.graph.coarsen import from_edges
-from osdsc.neighbors import exact
+from osdsc.graph.affinity import build_graph, typical_scale
+from osdsc.graph.coarsen import SOLVED_NODES, from_edges
+from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.search import find_neighbors
 from osdsc.runtime.kernels import Ints, Longs, OutInts, helper, kernel
 from osdsc.runtime.threads import in_blocks
@@ -32,21 +33,62 @@ _FAINT = 0.5  # Of the usual volume of a row.
 
 
 class Affinity(NamedTuple):
-    """The graph to cut, whose every node has volume. `components` are those that it had before any were joined."""
+    """The graph to cut, whose every node has volume. `components` are those that it had before any were joined.
+
+    A graph of rows has their intrinsic `dimension`, and `locate` gives their `n_features` mapped features. If it is
+    small, `of_short_lists` holds the graph of their few nearest neighbours, which shows thin and tiny clusters.
+    """
 
     graph: Graph
     components: NDArray[np.int32]
-    origin: Literal["rows", "given"]
+    origin: Literal["rows", "given"] = "given"
+    dimension: float = np.inf
+    locate: Locate = lambda nodes: np.empty((len(nodes), 0), np.float32)
+    n_features: int = 0
+    of_short_lists: tuple["Affinity", ...] = ()
+    is_repetitive: bool = False  # Most rows have more copies than a list has places.
 
     @property
     def n_components(self) -> int:
         return int(self.components.max()) + 1
 
 
-def connect(graph: Graph, locate: Locate, rng: np.random.Generator) -> Affinity:
+class Features(NamedTuple):
+    locate: Locate
+    width: int
+
+
+def connect(graph: Graph, dimension: float, features: Features, rng: np.random.Generator) -> Affinity:
     """A graph of rows, fine or already coarsened, in one piece."""
     components = find_components(graph)
-    return Affinity(join_components(graph, components, locate, rng) if components.max() else graph, components, "rows")
+    graph = join_components(graph, components, features.locate, rng) if components.max() else graph
+    return Affinity(graph, components, "rows", max(dimension, 1.0), *features)
+
+
+def from_neighbors(
+    neighbors: Neighbors,
+    counts: NDArray[np.float64],
+    features: Features,
+    settings: Clustering,
+    rng: np.random.Generator,
+) -> Affinity:
+    """The affinity stage, for distinct points of which the i-th stands for `counts[i]` rows."""
+    length, short = neighbors.ids.shape[1], settings.n_neighbors == "auto" and settings.kernel == "local"
+    if settings.n_neighbors == "auto" and settings.n_clusters != "auto":
+        # A list longer than a cluster would lie mostly outside it.
+        length = min(length, max(len(counts) // settings.n_clusters - 1, 2))
+
+    def connected(length: int) -> Affinity:
+        lists = neighbors.first(length)
+        return connect(
+            build_graph(lists, counts, settings), typical_scale(lists.squared_distances).dimension, features, rng
+        )
+
+    is_repetitive = 2 * np.count_nonzero(counts > settings.neighbor_count(int(counts.sum()))) > len(counts)
+    affinity = connected(length)._replace(is_repetitive=bool(is_repetitive))
+    if short and len(counts) <= SOLVED_NODES and length // 3 >= 2:
+        return affinity._replace(of_short_lists=(connected(length // 3),))
+    return affinity
 
 
 def find_components(graph: Graph) -> NDArray[np.int32]:

@@ -68,13 +68,17 @@ class Piece:
 class Source:
     """Opening one reads only the head of the input, and checks the options against it."""
 
-    def __init__(self, spec: DataSpec, reader: Reader, files: list[File], fill: Imputer | bool) -> None:
+    def __init__(
+        self, spec: DataSpec, reader: Reader, files: list[File], fill: Imputer | bool, keeps_ids: bool
+    ) -> None:
         self.spec, self._reader, self._files, self._fill = spec, reader, reader.stands_for(files), fill
         self.imputer: Imputer | None = None
         """What filled the gaps, once rows have been read."""
         self.name = spec.path or spec.dataset or "the generated data"
+        self.stored_width = reader.n_features
+        """Before any row numbers are left out."""
         with reading(self.name):
-            if not spec.columns and reader.n_features > 1 and (ids := self._numbering_columns()):
+            if not (spec.columns or keeps_ids) and reader.n_features > 1 and (ids := self._numbering_columns()):
                 reader.leave_out(ids)
         self.columns, self.doubts = reader.columns._replace(names=reader.feature_names or ()), reader.doubts
         self.n_features, self.feature_names = reader.n_features, reader.feature_names
@@ -87,7 +91,7 @@ class Source:
 
     def _numbering_columns(self) -> list[int]:
         """Whole numbers that never repeat, though they fill most of their range, are ids in whatever order."""
-        reader, ids = self._reader, []
+        reader, ids, shuffled = self._reader, [], dict[tuple[float, float], list[int]]()
         distinct = {
             place: some
             for place, some in reader.whole_numbers(self._files[0]).items()
@@ -104,7 +108,12 @@ class Source:
             cells = cells[np.isfinite(cells)].astype(float)
             count, span = len(cells), np.ptp(cells) + 1
             is_dense = span == count or 20 * span < min(count**2, 40 * self._total_rows)  # Chance would give ten ties.
-            ids += [place] * bool(is_dense and len(np.unique(cells)) == count)
+            if is_dense and len(np.unique(cells)) == count:
+                ids.append(place)
+                if (np.diff(cells) < 0).any():
+                    shuffled.setdefault((cells.min(), span), []).append(place)
+        # Several orders of the same numbers are ranks, which measure the rows.
+        ids = [place for place in ids if not any(place in same for same in shuffled.values() if len(same) > 1)]
         return ids if len(ids) < reader.n_features else ids[:1]
 
     @property
@@ -208,7 +217,7 @@ class Source:
         return self.imputer
 
 
-def open_source(spec: DataSpec, fill: Imputer | bool = False) -> Source:
+def open_source(spec: DataSpec, fill: Imputer | bool = False, keeps_ids: bool = False) -> Source:
     """In imputing, `fill` is a model's imputer, or else whether to take values from similar rows."""
     reader: Reader
     if spec.path:
@@ -229,7 +238,7 @@ def open_source(spec: DataSpec, fill: Imputer | bool = False) -> Source:
         reader, files = open_dataset(spec), [File(str(spec.dataset), 1, 0)]
     if spec.truth and not reader.has_truth_column and not (storage.exists(spec.truth) or storage.walk(spec.truth)):
         raise InputError(f"--truth: {spec.truth!r} is neither a column nor a file")
-    return Source(spec, reader, files, fill)
+    return Source(spec, reader, files, fill, keeps_ids)
 
 
 def _counted(reader: Reader, spans: list[Span], run: Map) -> tuple[list[Span], list[int], Counter[str]]:

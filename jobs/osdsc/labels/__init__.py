@@ -1,4 +1,4 @@
-"""From eigenvectors to labels: candidate partitions, the rule that chooses, and moves that lower the cut."""
+"""From eigenvectors to labels: candidate partitions, the judge that chooses, and moves that lower the cut."""
 
 from typing import NamedTuple
 
@@ -15,9 +15,15 @@ class Labeling(NamedTuple):
     labels: NDArray[np.int32]
     arbitrary: float | None = None
     k_evidence: tuple[tuple[int, float], ...] = ()
+    is_k_weak: bool = False
     notes: tuple[str, ...] = ()
 
 
 def number_by_size(labels: NDArray[np.int32], sizes: NDArray[np.float64] | None = None) -> NDArray[np.int32]:
     """Renumber clusters from 0, largest first."""
     return np.argsort(np.argsort(-np.bincount(labels, sizes), kind="stable")).astype(np.int32).take(labels)
+
+
+def renumber(labels: NDArray[np.integer]) -> NDArray[np.int32]:
+    """The same groups, numbered from 0 with no number unused."""
+    return (np.cumsum(np.bincount(labels) > 0) - 1).astype(np.int32)[labels]

@@ -1,45 +1,68 @@
-"""The label stage as a whole."""
+"""The label stage as a whole: choose k if need be, make candidates, and keep the one that the judge values most."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from osdsc.errors import InputError
 from osdsc.graph.coarsen import Hierarchy
 from osdsc.graph.components import Affinity
 from osdsc.labels import Labeling, classic, number_by_size
-from osdsc.labels.count import rank_counts
-from osdsc.labels.eigengap import labels_by_eigengap
-from osdsc.labels.polish import carry_down
-from osdsc.labels.search import search_cuts
+from osdsc.labels.candidates import best_of, candidates
+from osdsc.labels.count import NODES_PER_LEAF, Count, find_cuts, rank_counts
+from osdsc.labels.problem import Problem
+from osdsc.labels.sizes import within_sizes
 from osdsc.settings import Clustering
-from osdsc.spectrum.solve import Solution, embed
+from osdsc.spectrum import Spectrum
+from osdsc.spectrum.solve import NODES_PER_CLUSTER, Solution, embed
 
-MOSTLY_ARBITRARY = 0.7
+_NOTES = {"mixture": "The clusters touch and look Gaussian, so a Gaussian mixture drew the boundaries."}
 
 
-def assign_labels(affinity: Affinity, solution: Solution, settings: Clustering, rng: np.random.Generator) -> Labeling:
-    graph, (hierarchy, spectrum), is_given = affinity.graph, solution, affinity.origin == "given"
-    k, arbitrary, evidence = min(settings.most_clusters, graph.n_nodes), None, []
-    if settings.n_clusters == "auto":
-        evidence = rank_counts(hierarchy.graphs[-1], spectrum, settings, rng, is_given=is_given)
-        k = evidence[0][0]
-    if settings.assign_labels == "cut":
-        labels, _, arbitrary = search_cuts(hierarchy.graphs[-1], spectrum, k, settings.min_cluster_size, rng)
-        labels = _carry_down(hierarchy, labels, settings.min_cluster_size)
-        if is_given and settings.solver != "none" and arbitrary * (k - 1) > MOSTLY_ARBITRARY:
-            clear = labels_by_eigengap(graph, k, settings.min_cluster_size, rng)
-            labels, arbitrary = (labels, arbitrary) if clear is None else (clear, 0.0)
-    else:
+def assign_labels(affinity: Affinity, solution: Solution, settings: Clustering) -> Labeling:
+    graph, levels = affinity.graph, problems(affinity, solution, settings)
+    count = _choose_count(levels, settings) if settings.n_clusters == "auto" else Count((), False)
+    k = count.k if count.evidence else settings.most_clusters
+    labeling = Labeling(np.zeros(graph.n_nodes, np.int32), k_evidence=count.evidence, is_k_weak=count.is_weak)
+    if k == 1:
+        return labeling
+    if settings.assign_labels != "cut":
         labeler = classic.qr_labels if settings.assign_labels == "qr" else classic.kmeans_labels
         labels = labeler(embed(solution, k, settings), k, settings.seed)
-    arbitrary = arbitrary if k < graph.n_nodes else None  # With a cluster for each node, no boundary was chosen.
-    return Labeling(number_by_size(labels, graph.sizes), arbitrary, tuple(evidence))
+        return labeling._replace(labels=number_by_size(labels, graph.sizes))
+    best = best_of(candidates(problem_for(levels, k), k, settings.min_cluster_size))
+    labels = within_sizes(graph, best.finest(), k, settings)
+    notes = tuple(note for origin, note in _NOTES.items() if origin == best.evidence.origin)
+    arbitrary = best.evidence.arbitrary if k < graph.n_nodes else None  # With a cluster a node, none was chosen.
+    return labeling._replace(labels=number_by_size(labels, graph.sizes), arbitrary=arbitrary, notes=notes)
 
 
-def _carry_down(hierarchy: Hierarchy, labels: NDArray[np.int32], min_size: int) -> NDArray[np.int32]:
-    polished = carry_down(hierarchy, labels)
-    if min_size == 1 or np.bincount(polished, hierarchy.graphs[0].sizes).min() >= min_size:
-        return polished
-    if np.bincount(labels, hierarchy.graphs[-1].sizes).min() >= min_size:
-        return labels[hierarchy.ancestors()]
-    raise InputError(f"found no {labels.max() + 1} clusters of min_cluster_size {min_size:,}; lower either number")
+def problems(affinity: Affinity, solution: Solution, settings: Clustering) -> list[Problem]:
+    """Each level of the graph, from the coarsest down. Only that one has eigenvectors."""
+    (graphs, parents), spectrum = solution
+    levels = []
+    for depth in range(len(parents), -1, -1):
+        levels.append(
+            Problem(
+                affinity, Hierarchy(graphs[: depth + 1], parents[:depth]), spectrum, settings.seed, affinity.dimension
+            )
+        )
+        spectrum = Spectrum(np.empty(0), np.empty((0, 0)))
+    return levels
+
+
+def problem_for(levels: list[Problem], k: int) -> Problem:
+    """The coarsest level that has room for k clusters."""
+    return next((level for level in levels if level.graph.n_nodes * 2 >= NODES_PER_CLUSTER * k), levels[-1])
+
+
+def _choose_count(levels: list[Problem], settings: Clustering) -> Count:
+    """On ever finer levels, for as long as the answer comes near the most that a level can show."""
+    finest = levels[-1].graph
+    most = min(
+        settings.max_clusters or finest.n_nodes, finest.n_nodes, int(finest.sizes.sum()) // settings.min_cluster_size
+    )
+    for level in levels[levels.index(problem_for(levels, settings.min_clusters)) :]:
+        count = rank_counts(find_cuts(level), settings.min_clusters, most)
+        if 2 * NODES_PER_LEAF * count.k <= level.graph.n_nodes:
+            break
+    if count.k == 1 and levels[0].affinity.is_repetitive and most == finest.n_nodes:
+        return Count(((most, 1.0),), False)  # With no structure among the distinct rows, each is a cluster.
+    return count

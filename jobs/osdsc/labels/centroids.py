@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from osdsc.features.nodes import Nodes
 from osdsc.features.sparse import owners
 from osdsc.labels import number_by_size
 from osdsc.neighbors import Neighbors
@@ -14,13 +15,20 @@ _SETTLING_ROUNDS = 4
 _BLOCK_SCORES = 2**16
 
 
-def is_like_text(points: sparse.csr_array, neighbors: Neighbors) -> bool:
+def settle_text(
+    nodes: Nodes, neighbors: Neighbors, labels: NDArray[np.int32], settings: Clustering
+) -> NDArray[np.int32]:
+    is_text = _is_like_text(nodes.points, neighbors)
+    return _settle(nodes.points, neighbors, nodes.counts, labels, settings) if is_text else labels
+
+
+def _is_like_text(points: sparse.csr_array, neighbors: Neighbors) -> bool:
     """Unit rows whose neighbours are mostly over 60 degrees away, so that there is no curved shape to follow."""
     lengths = np.bincount(owners(points), np.square(points.data))
     return np.allclose(lengths[lengths > 0], 1, atol=1e-3) and bool(np.median(neighbors.squared_distances) > 1)
 
 
-def settle(
+def _settle(
     points: sparse.csr_array, neighbors: Neighbors, counts: np.ndarray, labels: NDArray[np.int32], settings: Clustering
 ) -> NDArray[np.int32]:
     """Move each row to the cluster, of its own and its neighbours', whose mean direction is nearest.

@@ -1,83 +1,158 @@
-"""Choose the number of clusters: merge groups down to one, and see where the real boundaries begin."""
+"""Choose the number of clusters: the judge values every cut of a few trees, and where the real boundaries end."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.graph import Graph
-from osdsc.graph.coarsen import contract
-from osdsc.labels import starts
-from osdsc.labels.eigengap import clear_gaps
-from osdsc.labels.merging import Merge, merge_down
-from osdsc.labels.rule import Rule
+from osdsc.labels.communities import falling_resolutions
+from osdsc.labels.judge import Context, Origin, Shares, boundary_values, gains, heights, size_weights
+from osdsc.labels.merging import Tree, average_linkage, merge_tree
+from osdsc.labels.problem import Problem
+from osdsc.labels.tuning import TUNING, Tuning
+from osdsc.labels.valleys import Boundaries, as_boundaries, leave_rate, measure
 from osdsc.runtime.threads import each
-from osdsc.settings import Clustering
-from osdsc.spectrum import Spectrum
-from osdsc.spectrum.solve import vectors_to_count
 
+NODES_PER_LEAF = 8
+_WINDOW = 4  # Boundaries up to this many times k, and down to k over it, show the jump at k.
+_SMALLEST_EIGENVALUE = 0.014
+_RIVAL = 1.25  # A k within this ratio of a better one is the same answer.
+_MARGIN = 0.1  # Of the best value: the width of its plateau.
 _SHOWN = 5
-USUAL_K = 16  # Stands in for k until it is chosen.
-_NODES_PER_GROUP = 8
-_REAL_LEVEL = 0.81
-_GAP_LEVEL = 0.12
-_LONG_CHAIN = 20
-_CHAIN_LINKS = 2.2
-_USUAL_BACKGROUND = 0.95
-_MOST_PER_BOUNDARY = 0.32
-_SPECK = 0.009  # Of all rows.
-_SPECK_COST = 0.22
-_JUMP_WEIGHT = 0.4
-_EIGENGAP_WEIGHT = 0.085
-_CLEAR_GAP_SCORE = 1.0
-_TEMPERATURE = 0.15
 
 
-def rank_counts(
-    graph: Graph, spectrum: Spectrum, settings: Clustering, rng: np.random.Generator, *, is_given: bool
-) -> list[tuple[int, float]]:
-    """The likeliest values of k from 2 up, each with its share of the evidence. Ties go to the smaller k.
+class Splits(NamedTuple):
+    """A tree from the top down: boundary i makes cluster i + 2. The other arrays hold a value for k = 1, 2, ..."""
 
-    A graph that `is_given` by the user may have no valleys, and then a clear eigengap is the only evidence.
-    """
-    rule, n_rows = Rule(graph, USUAL_K, settings.min_cluster_size), float(graph.sizes.sum())
-    most = min(settings.max_clusters, graph.n_nodes, int(n_rows) // settings.min_cluster_size)
-    if most < 2:
-        return [(1, 1.0)]
-    n_groups = min(vectors_to_count(most), max(graph.n_nodes // _NODES_PER_GROUP, min(graph.n_nodes, 8)))
+    boundaries: Boundaries
+    shares: Shares
+    eigengaps: NDArray[np.float64]
+    context: Context
+    origin: Origin
 
-    def over_segment(job: tuple[int, np.random.Generator]) -> NDArray[np.int32]:
-        turn, own_rng = job
-        if settings.solver == "none" or turn == 0:
-            return starts.by_aggregation(graph, 3 * n_groups // 2, 2, own_rng)
-        return starts.by_eigenvectors(graph, spectrum, n_groups, own_rng)
+    def valleys(self, tuning: Tuning) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """What the boundaries say for each k, and the mean log height of the next ones."""
+        ks = np.arange(1, len(self.eigengaps) + 1)
+        kept = _running(boundary_values(self.boundaries, ks[1:], self.context, tuning))
+        weights = size_weights(self.boundaries, ks[1:], tuning)
+        totals, sums = _running(weights), _running(weights * np.log(heights(self.boundaries, self.context, tuning)))
 
-    groupings = [starts.at_least(graph, groups, 2) for groups in each(over_segment, enumerate(rng.spawn(3)))]
-    histories = each(lambda groups: merge_down(rule, groups, 1)[::-1], groupings)
-    # A real valley must stand out from those that chance makes. Along a thin curve, only a gap does.
-    background = np.mean([np.quantile([merge.level for merge in merges], 0.8) for merges in histories])
-    real_level = max(_REAL_LEVEL * min(background / _USUAL_BACKGROUND, 1) ** 2, _GAP_LEVEL)
-    chain = contract(graph, groupings[0])
-    if chain.n_nodes > _LONG_CHAIN and len(chain.indices) < _CHAIN_LINKS * chain.n_nodes:
-        real_level = _GAP_LEVEL
-    scores = np.mean([_boundary_scores(merges, most, real_level, n_rows) for merges in histories], axis=0)
-    if settings.solver != "none":
-        values = np.pad(spectrum.values, (0, most), "edge")[1 : most + 1] / rule.leave_rate + 0.011
-        scores += _EIGENGAP_WEIGHT * np.diff(np.log(values)) * np.arange(2, most + 1)
-        if is_given:
-            scores += _CLEAR_GAP_SCORE * np.isin(np.arange(2, most + 1), clear_gaps(spectrum.values))
-    shares = np.exp((scores - scores.max()) / _TEMPERATURE)
-    return [
-        (int(place) + 2, float(shares[place] / shares.sum())) for place in np.argsort(-scores, kind="stable")[:_SHOWN]
-    ]
+        def mean_height(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+            stop = np.minimum(stop, ks[-1] - 1)
+            weight = np.where(stop > start, totals[..., stop] - totals[..., start], np.nan)
+            return (sums[..., stop] - sums[..., start]) / weight
+
+        here = ks - 1
+        jumps = np.nan_to_num(mean_height(here, _WINDOW * ks) - mean_height(here // _WINDOW, here))
+        values = kept + tuning.jump_weight * jumps + tuning.eigengap_weight * self.eigengaps
+        return values, mean_height(here, (_RIVAL * ks).astype(int))
 
 
-def _boundary_scores(merges: list[Merge], most: int, real_level: float, n_rows: float) -> NDArray[np.float64]:
-    """For k = 2 to `most`: how real the k - 1 boundaries are, and how far the next one falls short of them."""
-    unmeasured = [(2.0, 1.0)] * most
-    levels, sizes = np.array([(merge.level, merge.size) for merge in merges] + unmeasured).T[:, : most + 1]
-    weights = sizes / (sizes + _SPECK * n_rows)
-    gains = np.clip(real_level - levels, -_MOST_PER_BOUNDARY, _MOST_PER_BOUNDARY) * weights - _SPECK_COST * (
-        1 - weights
+class Cuts(NamedTuple):
+    """Every cut of every tree."""
+
+    ks: NDArray[np.int64]
+    values: NDArray[np.float64]
+    leave_real_boundaries: NDArray[np.bool_]
+
+
+class Count(NamedTuple):
+    """The likeliest values of k, best first, each with its share of the evidence."""
+
+    evidence: tuple[tuple[int, float], ...]
+    is_weak: bool
+
+    @property
+    def k(self) -> int:
+        return self.evidence[0][0]
+
+
+class Source(NamedTuple):
+    problem: Problem
+    tree: Tree
+    origin: Origin = "graph"
+
+
+def trees(problem: Problem) -> list[Source]:
+    """Ward's tree, and trees over many communities, over fewer, which are cut better, and over spectral clusters."""
+    n_leaves = max(int(min(problem.graph.n_nodes, problem.graph.sizes.sum() / 2) // NODES_PER_LEAF), NODES_PER_LEAF)
+
+    def linked(view: Problem, leaves: NDArray[np.int32]) -> Source:
+        return Source(view, merge_tree(view.graph, leaves, average_linkage))
+
+    def by_communities(view: Problem) -> list[Source]:
+        starts = [np.arange(view.graph.n_nodes, dtype=np.int32)] * (view.graph.n_nodes <= n_leaves)
+        for found in islice(falling_resolutions(view.graph, n_leaves, _WINDOW), 3):
+            starts.append(found.labels)
+        return [linked(view, leaves) for leaves in starts]
+
+    def by_eigengap() -> list[Source]:
+        gaps = np.diff(problem.spectrum.values[1:])
+        return [linked(problem, problem.spectral_groups(int(gaps.argmax()) + 2))] if len(gaps) else []
+
+    def by_ward() -> list[Source]:
+        return [Source(problem, problem.ward[1].top(n_leaves), "ward")] if problem.can_smooth else []
+
+    views = problem, *problem.short_list_problems()
+    jobs: list[Callable[[], list[Source]]] = [by_ward, *(partial(by_communities, view) for view in views), by_eigengap]
+    return [source for some in each(lambda job: job(), jobs) for source in some]
+
+
+def splits_of(source: Source) -> Splits:
+    problem, tree, origin = source
+    graph = problem.graph
+    boundaries = as_boundaries(measure(graph, *tree.spans()))
+    one, other = boundaries.volumes
+    cuts, chances = _running(2 * boundaries.links) / graph.sizes.sum(), 1 - _running(2 * one * other)
+    entropies = _running(one * np.log1p(other / one) + other * np.log1p(one / other))
+    gaps = np.diff(np.log(problem.spectrum.values[1:] / leave_rate(graph) + _SMALLEST_EIGENVALUE))
+    eigengaps = np.concatenate([[0], gaps, np.zeros(len(cuts))])[: len(cuts)]
+    return Splits(boundaries, Shares(cuts, chances, entropies), eigengaps, problem.context, origin)
+
+
+def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING) -> Cuts:
+    lengths = [len(splits.eigengaps) for splits in all_splits]
+    valleys, next_heights = (
+        np.concatenate(part, axis=-1) for part in zip(*(splits.valleys(tuning) for splits in all_splits), strict=True)
     )
-    worst_kept, best_left = np.maximum.accumulate(levels)[:-1], np.minimum.accumulate(levels[::-1])[-2::-1]
-    jumps = np.maximum(np.log((best_left + 0.1) / (worst_kept + 0.1)), 0) * weights[:-1]
-    return (np.cumsum(gains)[:-1] + _JUMP_WEIGHT * jumps)[: most - 1]
+    shares = Shares(*np.concatenate([splits.shares for splits in all_splits], axis=1))
+    # Shorter lists flatter every cut, so their trees must win by their valleys alone.
+    is_short = np.repeat([splits.context.has_short_lists for splits in all_splits], lengths)
+    shares = shares._replace(cut=shares.cut * ~is_short, chance=np.where(is_short, 1, shares.chance))
+    by_ward = np.repeat([splits.origin == "ward" for splits in all_splits], lengths)
+    values = valleys + tuning.count_gain_weight * gains(shares, by_ward, all_splits[0].context, tuning)
+    return Cuts(np.concatenate([np.arange(length) + 1 for length in lengths]), values, next_heights < 0)
+
+
+def find_cuts(problem: Problem) -> Cuts:
+    return value_cuts(each(splits_of, trees(problem)))
+
+
+def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
+    """Among k from `fewest` to `most`."""
+    allowed = np.flatnonzero((cuts.ks >= fewest) & (cuts.ks <= most))
+    if not len(allowed):
+        return Count(((fewest, 1.0),), True)
+    order = allowed[np.argsort(-cuts.values[allowed], kind="stable")]
+    ks, values = cuts.ks[order], cuts.values[order]
+    shortfalls, best = (values[0] - values) / (_MARGIN * max(values[0], 1)), int(ks[0])
+    is_open = best > 1 and bool(cuts.leave_real_boundaries[order[0]])
+    if is_open:
+        # With no end to the real boundaries, chance decides the peak. The middle of its plateau moves far less.
+        plateau, firsts = np.unique(ks, return_index=True)
+        weights = np.maximum(1 - shortfalls[firsts], 0) / plateau
+        best = round(float(np.exp(np.average(np.log(plateau), weights=weights))))
+    ranked, left = {best: 1.0}, np.ones(len(ks), bool)
+    while (left := left & (np.abs(np.log(ks / next(reversed(ranked)))) > np.log(_RIVAL))).any() and len(
+        ranked
+    ) < _SHOWN:
+        ranked[int(ks[left.argmax()])] = float(np.exp(-_SHOWN * shortfalls[left.argmax()]))
+    evidence = tuple((k, odds / sum(ranked.values())) for k, odds in ranked.items())
+    return Count(evidence, is_open or bool(values[0] < 0) or evidence[0][1] < 1 / 2)
+
+
+def _running(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.cumsum(np.insert(values, 0, 0, axis=-1), axis=-1)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from osdsc.neighbors import exact
 from osdsc.runtime.grouping import group_means
 
+_ROUNDS = 8
 _SEEDING_ROWS_PER_CENTER = 10
 _SEEDING_BATCHES = 64
 
@@ -16,14 +17,14 @@ def fit_centers(
     rng: np.random.Generator,
     *,
     weights: NDArray[np.float64] | None = None,
-    rounds: int = 10,
+    rounds: int = _ROUNDS,
 ) -> NDArray[np.float32]:
     weights = np.ones(len(points)) if weights is None else weights
     return refine_centers(points, _seed_centers(points, min(count, len(points)), weights, rng), weights, rounds)
 
 
 def refine_centers(
-    points: NDArray[np.float32], centers: NDArray[np.float32], weights: NDArray[np.float64], rounds: int
+    points: NDArray[np.float32], centers: NDArray[np.float32], weights: NDArray[np.float64], rounds: int = _ROUNDS
 ) -> NDArray[np.float32]:
     for _ in range(rounds):
         means, totals = group_means(points, nearest_center(points, centers), len(centers), weights)

@@ -9,6 +9,7 @@ from osdsc.labels import kmeans
 from osdsc.runtime.threads import each
 
 _FITTED_ROWS = 5000
+_STARTS = 2
 _ROUNDS = 25
 _SETTLED = 3e-4  # Log-likelihood per row.
 _PRIOR_ROWS = 2.0  # For each dimension, this many imagined rows have the covariance that the clusters share.
@@ -20,29 +21,40 @@ class Mixture(NamedTuple):
     coefficients: NDArray[np.float64]
     likelihood: float
 
+    def labels(self, points: NDArray[np.float32]) -> NDArray[np.int32]:
+        """Each point's likeliest component. Some may be unused."""
+        return (_terms(points) @ self.coefficients).argmax(axis=1).astype(np.int32)
 
-def mixture_labels(
-    points: NDArray[np.float32], counts: NDArray[np.float64], labels: NDArray[np.int32], rng: np.random.Generator
-) -> NDArray[np.int32]:
-    """Labels of the likeliest mixture grown from these labels or from k-means. Some may be unused."""
-    k, rows = int(labels.max()) + 1, rng.permutation(len(points))[:_FITTED_ROWS]
-    centered = points - np.median(points, axis=0).astype(np.float64)
-    terms = _terms(centered / (np.abs(centered).max() or 1))
+
+def mixture_work(shape: tuple[int, ...], k: int) -> float:
+    """The multiply-adds of `fit_mixture`."""
+    return _STARTS * _ROUNDS * min(shape[0], _FITTED_ROWS) * (shape[1] + 2) ** 2 * k
+
+
+def fit_mixture(
+    points: NDArray[np.float32],
+    counts: NDArray[np.float64],
+    labels: NDArray[np.int32],
+    k: int,
+    rng: np.random.Generator,
+) -> Mixture:
+    """The likeliest mixture grown from these labels or from k-means. The points lie in the unit ball."""
+    rows = rng.permutation(len(points))[:_FITTED_ROWS]
     sample, weights = points[rows], counts[rows] / counts[rows].mean()
+    terms = _terms(sample)
 
     def fit(own_rng: np.random.Generator | None) -> Mixture:
         start = labels[rows]
         if own_rng:
             start = kmeans.nearest_center(sample, kmeans.fit_centers(sample, k, own_rng, weights=weights))
-        return _fit(terms[rows], weights, np.eye(k)[start], points.shape[1])
+        return _fit(terms, weights, np.eye(k)[start], points.shape[1])
 
-    best = max(each(fit, [None, *rng.spawn(3)]), key=lambda mixture: mixture.likelihood)
-    return (terms @ best.coefficients).argmax(axis=1).astype(np.int32)
+    return max(each(fit, [None, *rng.spawn(_STARTS - 1)]), key=lambda mixture: mixture.likelihood)
 
 
-def _terms(points: NDArray[np.float64]) -> NDArray[np.float64]:
+def _terms(points: NDArray[np.float32]) -> NDArray[np.float64]:
     left, right = np.triu_indices(points.shape[1])
-    return np.column_stack([np.ones(len(points)), points, points[:, left] * points[:, right]])
+    return np.column_stack([np.ones(len(points)), points, points[:, left].astype(np.float64) * points[:, right]])
 
 
 def _fit(terms: NDArray[np.float64], weights: NDArray[np.float64], shares: NDArray[np.float64], dims: int) -> Mixture:

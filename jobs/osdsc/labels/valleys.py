@@ -1,33 +1,63 @@
-"""Does the boundary between two clusters run through a valley, or was it merely the cheapest place to cut?
+"""Does the boundary between two groups run through a valley, or was it merely the cheapest place to cut?
 
 Start random walkers on one side and see how many are across after t steps. Through even density most turn back, and the
 number grows as sqrt(t). At a bottleneck few cross but those few stay over, and it grows as t. So the first step's flow,
 over the peak of flow / sqrt(t), is about 1 for an arbitrary cut and about the relative density for a valley, whatever
-the clusters' sizes, shapes and dimension. A few Lanczos steps give the flow at every t at once.
+the groups' sizes, shapes and dimension. A few Lanczos steps give the flow at every t at once.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutDoubles, OutInts, helper, kernel
+from osdsc.runtime.kernels import (
+    Doubles,
+    Floats,
+    IntRows,
+    Ints,
+    Longs,
+    OutDoubleRows,
+    OutDoubles,
+    OutInts,
+    helper,
+    kernel,
+)
+from osdsc.runtime.threads import in_blocks
 
 _STEPS = 16
-_LONGEST_WALK = 1024.0
+_LONGEST_WALK = 4.0 * _STEPS**2  # A walk strays as the root of its length, and no further than the steps can follow.
 
 
-class Valleys:
-    """Measures boundaries on one graph, from one thread."""
+class Boundaries(NamedTuple):
+    """What lies between each of some pairs of groups."""
 
-    def __init__(self, graph: Graph, leave_rate: float) -> None:
-        """`leave_rate` is the share of walkers that leave a typical node in a step: less than 1 on a coarse graph."""
-        self._graph = (*graph.edges, graph.volumes)
-        self._leave_rate = leave_rate
-        self._places = np.full(graph.n_nodes, -1, np.int32)
+    levels: NDArray[np.float64]  # Near 0 is a gap, near 1 is no valley at all.
+    links: NDArray[np.float64]  # The weight across, in average rows' volumes.
+    smaller: NDArray[np.float64]  # The share of all rows on the smaller side.
+    volumes: NDArray[np.float64]  # (2, pairs): each side's share of the whole.
 
-    def level(self, one: NDArray[np.int32], other: NDArray[np.int32]) -> float:
-        """The boundary between two sets of nodes: near 0 is a gap, near 1 is no valley at all."""
-        return _valley_level(*self._graph, np.concatenate((one, other)), len(one), self._leave_rate, self._places)
+
+def leave_rate(graph: Graph) -> float:
+    """The share of walkers that leave a node in a step: less than 1 on a coarse graph."""
+    return float(graph.weights.sum(dtype=np.float64) / graph.volumes.sum()) or 1.0
+
+
+def measure(graph: Graph, nodes: NDArray[np.int32], spans: NDArray[np.integer]) -> NDArray[np.float64]:
+    """A row of `Boundaries` for each span (a, b, c, d), whose sides are `nodes[a:b]` and `nodes[c:d]`."""
+    table, spans, rate = np.empty((len(spans), 5)), np.ascontiguousarray(spans, np.int32), leave_rate(graph)
+    whole = (*graph.edges, graph.volumes, graph.sizes, rate, nodes)
+    in_blocks(
+        lambda start, stop: _measure(*whole, spans[start:stop], table[start:stop]), len(spans), len(spans) // 8 + 64
+    )
+    rows, volume = graph.sizes.sum(), graph.volumes.sum()
+    return table / [1, volume / rows, rows, volume, volume]
+
+
+def as_boundaries(table: NDArray[np.float64]) -> Boundaries:
+    levels, links, smaller = table.T[:3]
+    return Boundaries(levels, links, smaller, table.T[3:])
 
 
 @helper
@@ -56,37 +86,8 @@ def _lanczos(
     return _STEPS
 
 
-@kernel
-def _valley_level(
-    indptr: Longs,
-    indices: Ints,
-    weights: Floats,
-    volumes: Doubles,
-    nodes: Ints,
-    split: int,
-    leave_rate: float,
-    places: OutInts,
-) -> float:
-    n, room, first_side, second_side = len(nodes), 1, 0.0, 0.0
-    masses, vectors, recurrence = np.empty(n), np.empty(2 * n), np.empty(2 * _STEPS)
-    for place in range(n):
-        node = nodes[place]
-        places[node], masses[place] = place, volumes[node] * leave_rate
-        room += indptr[node + 1] - indptr[node]
-        first_side += masses[place] * (place < split)
-        second_side += masses[place] * (place >= split)
-    starts, ends, inner, used = np.empty(n + 1, np.int32), np.empty(room, np.int32), np.empty(room, np.float32), 0
-    starts[0], length = 0, np.sqrt(1 / first_side + 1 / second_side)
-    for place in range(n):
-        for edge in range(indptr[nodes[place]], indptr[nodes[place] + 1]):
-            end = places[np.uint32(indices[np.uint64(edge)])]
-            ends[np.uint64(used)], inner[np.uint64(used)] = end, weights[np.uint64(edge)]
-            used += end >= 0
-        starts[place + 1] = used
-        vectors[place], vectors[n + place] = (1 / first_side if place < split else -1 / second_side) / length, 0
-    for node in nodes:
-        places[node] = -1
-    steps = _lanczos(starts, ends, inner, masses, vectors, recurrence)
+@helper
+def _level(recurrence: OutDoubles, steps: int) -> float:
     peak, walk = 0.0, 0.5
     while walk <= _LONGEST_WALK:
         # Walks of geometric length make the flow a continued fraction in the Lanczos coefficients.
@@ -96,3 +97,46 @@ def _valley_level(
         rate = recurrence[0] - rest
         peak, walk = max(peak, rate * np.sqrt(walk) / (1 + rate * walk)), walk * 2
     return recurrence[0] / peak if peak > 1e-12 else 1 / np.sqrt(_LONGEST_WALK)
+
+
+@kernel
+def _measure(
+    indptr: Longs,
+    indices: Ints,
+    weights: Floats,
+    volumes: Doubles,
+    sizes: Doubles,
+    rate: float,
+    nodes: Ints,
+    spans: IntRows,
+    table: OutDoubleRows,
+) -> None:
+    most = len(volumes)
+    places, inside, starts = np.full(most, -1, np.int32), np.empty(most, np.int32), np.zeros(most + 1, np.int32)
+    ends, inner = np.empty(len(indices) + 1, np.int32), np.empty(len(indices) + 1, np.float32)
+    masses, vectors, recurrence = np.empty(most), np.empty(2 * most), np.empty(2 * _STEPS)
+    side_sizes = np.empty(2)
+    for pair in range(len(spans)):
+        n, used, link, split, side_volumes = 0, 0, 0.0, spans[pair, 1] - spans[pair, 0], table[pair, 3:]
+        for side in range(2):
+            side_volumes[side] = side_sizes[side] = 0
+            for member in range(spans[pair, 2 * side], spans[pair, 2 * side + 1]):
+                node = nodes[member]
+                inside[n], places[node], masses[n] = node, n, volumes[node] * rate
+                side_volumes[side] += volumes[node]
+                side_sizes[side] += sizes[node]
+                n += 1
+        length = np.sqrt((1 / side_volumes[0] + 1 / side_volumes[1]) * rate)
+        for place in range(n):
+            side = int(place >= split)
+            for edge in range(indptr[inside[place]], indptr[inside[place] + 1]):
+                end, weight = places[np.uint32(indices[np.uint64(edge)])], weights[np.uint64(edge)]
+                ends[np.uint64(used)], inner[np.uint64(used)] = end, weight
+                used += end >= 0
+                link += weight * ((end >= split) & (side == 0))
+            starts[place + 1] = used
+            vectors[place], vectors[n + place] = (1 - 2 * side) / side_volumes[side] / length, 0
+        for place in range(n):
+            places[inside[place]] = -1
+        table[pair, 0] = _level(recurrence, _lanczos(starts, ends, inner, masses[:n], vectors, recurrence))
+        table[pair, 1], table[pair, 2] = link, min(side_sizes[0], side_sizes[1])

@@ -86,10 +86,11 @@ def cluster_rows(
                 clustered = _solve_on_driver(rows, lists, feature_map, settings, watch)
     if settings.solver == "svd" and settings.method == "spectral" and not runs_on_mllib(settings):
         notes.append("The SVD ran on the driver: MLlib's needs a given k, a normalised Laplacian and k-means labels.")
-    notes += feature_map.notes + clustered.fit.notes
+    fit = clustered.fit.in_space(feature_map)
+    notes += fit.notes
     if feature_map.cosine and (zeros := rows.n_rows - sample.gaps.unusable_rows - clustered.sizes.sum()):
         notes.append(f"Left out {zeros:,} rows of zeros, which have no direction under cosine: their label is -1.")
-    return clustered._replace(fit=replace(clustered.fit, feature_map=feature_map, notes=notes))
+    return clustered._replace(fit=replace(fit, notes=notes))
 
 
 def driver_memory(context: Any) -> int:
@@ -118,6 +119,9 @@ def _fit_features(
         notes = review(gaps)
     with watch.stage("features"):
         feature_map = fit_feature_map(points[np.isin(numbers, fitting)], settings, rows.columns)
+        feature_map = feature_map.dithered(
+            points[np.isin(numbers, fitting)], rows.n_rows - gaps.unusable_rows, settings
+        )
         usable = feature_map.usable(points)
         if not usable.any():
             raise InputError("nearly every row is all zeros, and such a row has no direction under metric: cosine")
@@ -149,8 +153,8 @@ def _solve_on_driver(
     settings.check_distinct_count(len(joined.counts))
     fit = Fit(np.zeros(1, np.int32))
     if len(joined.counts) > 1:
-        locate = rows.locator(joined.rows, feature_map)
-        fit = with_recall(cluster_neighbors(joined.neighbors, joined.counts, locate, settings, watch), joined.recall)
+        features = rows.features(joined.rows, feature_map)
+        fit = with_recall(cluster_neighbors(joined.neighbors, joined.counts, features, settings, watch), joined.recall)
     return _spread(rows, fit.for_rows(RowMap(joined.row_nodes)))
 
 
@@ -204,7 +208,9 @@ def _solve_coarsened(
     sharded = _shard(rows, lists, n_regions, settings, watch)
     with watch.stage("affinity"):
         coarse = coarsen_on_spark(sharded, memory, settings)
-    fit = cluster_graph(coarse.graph, rows.locator(coarse.rows, feature_map), settings, watch)
+    fit = cluster_graph(
+        coarse.graph, sharded.typical_scale.dimension, rows.features(coarse.rows, feature_map), settings, watch
+    )
     with watch.stage("labels"):
         labels, sizes = label_tables(coarse, fit.labels, rows.bounds)
     note = f"Coarsened the graph on Spark, from {sum(sharded.region_sizes):,} nodes to {coarse.graph.n_nodes:,}."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.feature_map import FeatureMap
+from osdsc.graph.components import Features
 from osdsc.io.table import Gaps, Table
 from osdsc.spark.exchange import gather
 
@@ -45,14 +46,14 @@ class Rows(NamedTuple):
         found, points, gaps = zip(*gather(taken, 4 * len(numbers) * self.n_features), strict=True)
         return RowSample(np.concatenate(found), np.concatenate(points), reduce(operator.add, gaps))
 
-    def locator(self, rows: NDArray[np.int32], feature_map: FeatureMap) -> Callable[[np.ndarray], np.ndarray]:
+    def features(self, rows: NDArray[np.int32], feature_map: FeatureMap) -> Features:
         """The mapped features of some nodes, where node i is row `rows[i]`."""
 
         def locate(nodes: np.ndarray) -> np.ndarray:
             numbers, places = np.unique(rows[nodes], return_inverse=True)
             return self.take(numbers.astype(np.int64), feature_map).points[places]
 
-        return locate
+        return Features(locate, feature_map.width(self.n_features))
 
     def spread(self, labels: NDArray[np.int32]) -> RDD[NDArray[np.int32]]:
         """Labels that the driver holds, with a partition for each table."""

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.graph.coarsen import Hierarchy, coarsen, contract
+from osdsc.graph.coarsen import SOLVED_NODES, Hierarchy, coarsen, contract
 from osdsc.graph.components import Affinity
 from osdsc.settings import Clustering
 from osdsc.spectrum import Spectrum, multilevel
 
-_SOLVED_NODES = (1000, 4000)
-_NODES_PER_CLUSTER = (16, 200)
-_ISLANDS_PER_CLUSTER = 4
+NODES_PER_CLUSTER = 16
+_GIVEN_NODES = 50_000  # A user's graph may have no geometry, and then coarsening mixes its clusters.
+_VECTORS = (16, 48)
 
 
 class Solution(NamedTuple):
@@ -26,32 +26,35 @@ class Solution(NamedTuple):
     spectrum: Spectrum
 
 
-def vectors_wanted(k: int) -> int:
-    return max(min(3 * k, k + 40), 16, int(1.1 * k))
-
-
-def vectors_to_count(most: int) -> int:
-    return most + most // 4 + 2
+def surplus_count(k: int) -> int:
+    """How many groups to make, for merging to choose among their boundaries."""
+    return max(3 * k, _VECTORS[0])
 
 
 def find_eigenvectors(affinity: Affinity, settings: Clustering, rng: np.random.Generator) -> Solution:
-    """The eigenvectors stage: on a graph that is coarsened for the default method, and whole for the others."""
-    most, searching = min(settings.most_clusters, affinity.graph.n_nodes), settings.assign_labels == "cut"
-    hierarchy = Hierarchy([affinity.graph], [])
-    if searching and settings.solver in ("multilevel", "none"):
-        hierarchy = _shrink(affinity, most, rng)
-    count = vectors_to_count(most) if settings.n_clusters == "auto" else vectors_wanted(most) if searching else most
+    """The eigenvectors stage: on a graph that is coarsened for the cut search, and whole for the classic labelers."""
+    hierarchy, count = Hierarchy([affinity.graph], []), min(surplus_count(settings.most_clusters), _VECTORS[1])
+    if settings.assign_labels == "cut":
+        hierarchy = _shrink(affinity, settings, rng)
+    elif settings.n_clusters != "auto":
+        count = settings.n_clusters
     return Solution(hierarchy, solve(hierarchy.graphs[-1], count, settings, rng))
 
 
-def _shrink(affinity: Affinity, k: int, rng: np.random.Generator) -> Hierarchy:
-    """Coarsen to a size at which a wide search is cheap. Islands, if all are tiny, become single nodes."""
-    graph, components, origin = affinity
-    most_nodes = max(int(np.clip(_NODES_PER_CLUSTER[1] * k, *_SOLVED_NODES)), _NODES_PER_CLUSTER[0] * k)
-    if origin == "given" or np.bincount(components, graph.sizes).max() * k * _ISLANDS_PER_CLUSTER > graph.sizes.sum():
-        return coarsen(graph, most_nodes, rng, fewest_nodes=2 * k)
-    graphs, parents = coarsen(contract(graph, components), most_nodes, rng, fewest_nodes=2 * k)
-    return Hierarchy([graph, *graphs], [components, *parents])
+def _shrink(affinity: Affinity, settings: Clustering, rng: np.random.Generator) -> Hierarchy:
+    """Coarsen to a size that suits k, and on to one at which eigenvectors are cheap.
+
+    Islands that are all far smaller than a cluster can be become single nodes.
+    """
+    hierarchy, k = Hierarchy([affinity.graph], []), settings.most_clusters
+    largest_island = np.bincount(affinity.components, affinity.graph.sizes).max() / affinity.graph.sizes.sum()
+    if affinity.origin == "rows" and settings.has_ceiling and largest_island * surplus_count(k) < 1:
+        hierarchy = Hierarchy([affinity.graph, contract(affinity.graph, affinity.components)], [affinity.components])
+    solved = SOLVED_NODES if affinity.origin == "rows" else _GIVEN_NODES
+    for most_nodes in max(NODES_PER_CLUSTER * k, solved), solved:
+        graphs, parents = coarsen(hierarchy.graphs[-1], most_nodes, rng)
+        hierarchy = Hierarchy(hierarchy.graphs + graphs[1:], hierarchy.parents + parents)
+    return hierarchy
 
 
 def solve(graph: Graph, count: int, settings: Clustering, rng: np.random.Generator) -> Spectrum:
@@ -74,6 +77,10 @@ def solve(graph: Graph, count: int, settings: Clustering, rng: np.random.Generat
 def embed(solution: Solution, count: int, settings: Clustering) -> NDArray[np.float32]:
     """The first `count` eigenvectors of the chosen Laplacian on the finest graph, from those on the coarsest."""
     hierarchy, spectrum = solution
+    if count > len(spectrum.values):
+        depth = sum(graph.n_nodes >= count for graph in hierarchy.graphs[1:])
+        hierarchy = Hierarchy(hierarchy.graphs[: depth + 1], hierarchy.parents[:depth])
+        spectrum = solve(hierarchy.graphs[-1], count, settings, np.random.default_rng(settings.seed))
     graphs = [_with_masses(graph, settings) for graph in hierarchy.graphs]
     _, vectors = multilevel.refine(
         Hierarchy(graphs, hierarchy.parents), spectrum.values[:count], spectrum.vectors[:, :count]

@@ -111,6 +111,8 @@ def open_for_model(data: DataSpec, model: Model) -> Source:
         if data.columns and len(source.feature_names) != len(titles):
             raise InputError("a model chooses its own columns: leave out --columns")
         source = open_source(data.model_copy(update={"columns": titles}), imputer)
+    elif not titles and source.n_features < source.stored_width == model.n_features:  # The fit left no id out.
+        source = open_source(data, imputer, keeps_ids=True)
     model.find_columns(source.n_features, source.feature_names or (), is_sparse=source.is_sparse)
     for place, _ in set(source.columns.kinds) ^ set(model.kinds):
         ours, theirs = (dict(kinds).get(place, "numbers") for kinds in (model.kinds, source.columns.kinds))

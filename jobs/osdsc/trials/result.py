@@ -30,11 +30,14 @@ class Findings(BaseModel):
     residual: float | None = None
     eigenvalues: list[float] = []
     k_evidence: list[tuple[int, float]] = []  # Under n_clusters: auto, each k considered and its score.
+    is_k_weak: bool = False
     notes: list[str] = []  # What was done to the data.
     doubts: list[str] = []  # Why the answer may be poor.
 
     def with_fit(self, fit: "Fit") -> Self:
-        learnt = {name: getattr(fit, name) for name in ("recall", "n_components", "residual", "k_evidence")}
+        learnt = {
+            name: getattr(fit, name) for name in ("recall", "n_components", "residual", "k_evidence", "is_k_weak")
+        }
         told = {"notes": self.notes + fit.notes, "doubts": self.doubts + fit.doubts}
         return self.model_validate(dict(self) | learnt | told | {"eigenvalues": fit.eigenvalues.tolist()})
 

@@ -1,0 +1,49 @@
+"""Partitions of high modularity at falling resolutions (Blondel et al., 2008; Reichardt and Bornholdt, 2006)."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.graph import Graph
+from osdsc.graph.coarsen import contract
+from osdsc.labels import renumber
+from osdsc.labels.polish import polish
+
+
+class Communities(NamedTuple):
+    labels: NDArray[np.int32]
+    resolution: float
+
+    @property
+    def n_communities(self) -> int:
+        return int(self.labels.max()) + 1
+
+
+def falling_resolutions(graph: Graph, resolution: float, step: float = 2) -> Iterator[Communities]:
+    """Ever fewer communities, as the resolution falls, until no two that are linked are left."""
+    while True:
+        labels = _communities(graph, resolution)
+        yield Communities(labels, resolution)
+        if not len(contract(graph, labels).indices):
+            return
+        resolution /= step
+
+
+def reshuffled(graph: Graph, resolution: float, rng: np.random.Generator) -> Communities:
+    """Other communities, from visiting the nodes in another order."""
+    places = rng.permutation(graph.n_nodes).astype(np.int32)
+    return Communities(_communities(contract(graph, places), resolution)[places], resolution)
+
+
+def _communities(graph: Graph, resolution: float) -> NDArray[np.int32]:
+    """Move nodes while that raises the modularity, and then do the same with their groups."""
+    groups = _improved(graph, np.arange(graph.n_nodes, dtype=np.int32), resolution)
+    if groups.max() + 1 == graph.n_nodes:
+        return groups
+    return _improved(graph, _communities(contract(graph, groups), resolution)[groups], resolution)
+
+
+def _improved(graph: Graph, labels: NDArray[np.int32], resolution: float) -> NDArray[np.int32]:
+    return renumber(polish(graph, labels, resolution=resolution, kept_share=0))

@@ -1,0 +1,26 @@
+"""The tiny components of a user's graph, which no edge ties to the cluster that they were put in."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from osdsc.graph.components import Affinity
+from osdsc.settings import Clustering
+
+_TINY = 0.1  # Of the largest component in its cluster, and of all nodes together.
+
+
+def find_strays(affinity: Affinity, labels: NDArray[np.int32], settings: Clustering) -> NDArray[np.bool_]:
+    """The nodes of the smallest such components, up to a bound. No cluster is left too small by their going."""
+    components = affinity.components
+    sizes, clusters, largest = (
+        np.bincount(components),
+        np.empty(affinity.n_components, np.int32),
+        np.zeros(labels.max() + 1),
+    )
+    clusters[components] = labels
+    np.maximum.at(largest, labels, sizes[components])
+    is_whole = np.bincount(components, labels != clusters[components]) == 0
+    tiny = np.flatnonzero(is_whole & (sizes < _TINY * largest[clusters]))
+    tiny = tiny[np.argsort(sizes[tiny], kind="stable")]
+    strays = np.isin(components, tiny[np.cumsum(sizes[tiny]) <= _TINY * len(labels)])
+    return strays & (np.bincount(labels, ~strays) >= settings.min_cluster_size)[labels]

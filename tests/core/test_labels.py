@@ -1,0 +1,151 @@
+"""The label stage: its trees, the choice of k, sizes, and answers that hold on both sides of each work limit."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.cluster.hierarchy import fcluster, linkage
+from sklearn.metrics import adjusted_rand_score
+
+from osdsc.errors import InputError
+from osdsc.features.dither import dither, find_steps
+from osdsc.graph.affinity import from_matrix
+from osdsc.graph.coarsen import SOLVED_NODES
+from osdsc.labels.merging import average_linkage, merge_tree
+from osdsc.labels.smoothing import ward_tree
+from osdsc.settings import Clustering
+from tests.core.shapes import ari, blobs, cliques, communities, fit, fit_graph, grid, islands, topics
+
+
+@pytest.mark.parametrize("k", [2, 7, 30])
+def test_wards_tree_of_a_complete_graph_is_scipys(rng, k):
+    points = rng.normal(size=(120, 5)).astype(np.float32)
+    found = ward_tree(from_matrix(np.ones((120, 120))), points, k).cut(k)
+    assert adjusted_rand_score(found, fcluster(linkage(points, "ward"), k, "maxclust")) == 1
+
+
+def test_the_spans_of_a_tree_are_the_two_sides_of_each_split(rng):
+    graph = from_matrix(rng.random((60, 60)) ** 8)
+    tree = merge_tree(graph, np.arange(60, dtype=np.int32) % 25, average_linkage).top(12)
+    nodes, spans = tree.spans()
+    for k, (a, b, c, d) in enumerate(spans, 2):
+        before, after = tree.cut(k - 1), tree.cut(k)
+        sides = [set(nodes[a:b]), set(nodes[c:d])]
+        assert sides == [set(np.flatnonzero(after == after[nodes[start]])) for start in (a, c)]
+        assert sides[0] | sides[1] == set(np.flatnonzero(before == before[nodes[a]]))
+
+
+def test_touching_topics_are_found_counted_and_steady(rng):
+    points, truth = topics(rng, 60, 9000)
+    given, chosen, again = fit(points, 60), fit(points, "auto"), fit(points, "auto", seed=1)
+    assert min(ari(given, truth), ari(chosen, truth), ari(again, chosen.labels)) > 0.85
+    assert 50 <= chosen.labels.max() + 1 <= 72
+    order = rng.permutation(len(truth))
+    assert ari(fit(points[order].astype(np.float32), 60), given.labels[order]) > 0.85
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.random((2500, 2)),
+        lambda rng: rng.normal(size=(5000, 1)),
+        lambda rng: rng.normal(size=(1000, 10)),
+        lambda rng: rng.normal(size=(300, 150)),
+    ],
+)
+def test_auto_answers_one_when_there_is_one_cluster(rng, draw):
+    assert fit(draw(rng), "auto").labels.max() == 0
+
+
+def test_auto_answers_one_on_a_random_graph(rng):
+    assert fit_graph(communities(rng, [1500], 0.01, 0)[0], "auto").labels.max() == 0
+
+
+@pytest.mark.parametrize("count", [2, 6, 20])
+def test_auto_counts_a_few_distinct_rows(rng, count):
+    assert fit(np.tile(100 * rng.normal(size=(count, 8)), (100, 1)), "auto").labels.max() + 1 == count
+
+
+def test_auto_has_no_ceiling(rng):
+    truth = np.arange(700).repeat(30)
+    assert ari(fit(20 * rng.normal(size=(700, 8))[truth] + rng.normal(size=(len(truth), 8)), "auto"), truth) > 0.99
+
+
+def test_under_a_ceiling_auto_finds_the_groups_of_many_islands(rng):
+    points, truth = islands(rng, 1500)
+    assert ari(fit(points, "auto", max_clusters=50), truth) == 1
+
+
+@pytest.mark.parametrize(("wanted", "low", "high"), [("5-30", 12, 12), ("2-6", 2, 6), ("20-40", 20, 40), ("7-7", 7, 7)])
+def test_auto_keeps_within_a_range(rng, wanted, low, high):
+    assert low <= fit(grid(rng, 12, 100)[0], wanted).labels.max() + 1 <= high
+
+
+@pytest.mark.parametrize(
+    "given", [{"n_clusters": "9-3"}, {"n_clusters": "3-9", "max_clusters": 5}, {"n_clusters": "0-4"}]
+)
+def test_an_impossible_range_is_refused(given):
+    with pytest.raises(ValueError, match=r"at least|one or the other|greater than 0"):
+        Clustering(**given)
+
+
+def test_weak_evidence_for_k_is_called_weak(rng):
+    assert not fit(blobs(rng, [300] * 4)[0], "auto").is_k_weak
+    found = fit(rng.random((3000, 2)), "4-40")
+    assert found.is_k_weak and any("is weak" in doubt for doubt in found.doubts)
+
+
+@pytest.mark.parametrize("rows", [SOLVED_NODES, SOLVED_NODES + 4, 2**15, 2**15 + 4, 120_000, 240_000])
+def test_no_answer_jumps_with_the_row_count(rng, rows):
+    points, truth = blobs(rng, [rows // 2, rows // 4, rows // 4], 3, apart=5.5)
+    assert ari(fit(points, 3), truth) > 0.95
+    assert ari(fit(points, "auto"), truth) > 0.95
+
+
+@pytest.mark.parametrize("k", [47, 48, 49])
+def test_no_answer_jumps_where_the_eigenvectors_end(rng, k):
+    points, truth = grid(rng, k, 60)
+    found = fit(points, k)
+    assert ari(found, truth) > 0.99
+    assert found.embedding().shape == (len(truth), k)
+
+
+@pytest.mark.parametrize(("rows", "fewest"), [([6000, 6000, 6000], 5950), ([4000, 1000, 1000], 2000)])
+def test_a_min_cluster_size_that_can_be_met_is(rng, rows, fewest):
+    assert np.bincount(fit(blobs(rng, rows, 3, apart=4)[0], 3, min_cluster_size=fewest).labels).min() >= fewest
+
+
+def test_a_min_cluster_size_that_equal_rows_rule_out_is_refused():
+    with pytest.raises(InputError, match="equal rows stay together"):
+        fit(np.repeat([[0.0], [1], [9]], [80, 10, 10], 0), 2, min_cluster_size=40)
+
+
+def test_few_nodes_are_left_out_however_many_components_are_small(rng):
+    affinity, truth = communities(rng, [600] * 2, 0.03, 0.001)
+    found = fit_graph(sparse.block_diag([affinity, cliques(100, 4)[0]]), 2)
+    assert 0 < np.mean(found.labels < 0) <= 0.1
+    assert ari(found, truth) > 0.95
+
+
+def test_whiskers_take_no_cluster_from_communities(rng):
+    affinity, truth = communities(rng, [400] * 4, 0.04, 0.006)
+    whole = sparse.block_diag([affinity, cliques(20, 6)[0]]).tolil()
+    whole[rng.integers(1600, size=20), 1600 + 6 * np.arange(20)] = 1
+    assert ari(fit_graph(whole, 4), truth) > 0.95
+
+
+def test_dither_fills_the_steps_of_a_count_and_no_gap_between_clusters(rng):
+    counts = rng.integers(4, size=4000) + 60 * rng.integers(2, size=4000)
+    rows = np.c_[counts, rng.normal(size=4000)].astype(np.float32)
+    steps = find_steps(rows, 100_000, 15)
+    moved = dither(np.r_[rows, rows], steps)
+    np.testing.assert_array_equal(moved[:4000], moved[4000:])
+    np.testing.assert_array_equal(moved[:4000, 1], rows[:, 1])
+    assert np.abs(moved[:4000, 0] - counts).max() <= 1
+    assert np.diff(np.sort(moved[:4000, 0][counts < 60])).max() < 0.1
+
+
+def test_dither_is_stated_and_can_be_turned_off(rng):
+    points = np.c_[blobs(rng, [2000] * 2, 2, apart=8)[0], rng.integers(2, size=4000)]
+    found = fit(points, 2)
+    assert "1 discrete column" in found.notes[0] and not found.feature_map.steps
+    assert not any("discrete" in note for note in fit(points, 2, scale="none").notes)

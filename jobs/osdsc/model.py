@@ -6,39 +6,62 @@ The file is a .npz archive of plain arrays and one JSON header, so loading it ru
 import json
 import math
 import zipfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
+from osdsc.features.columns import Columns
 from osdsc.features.feature_map import FeatureMap
 from osdsc.features.reshaping import Reshaping
-from osdsc.io import Source, names, storage
-from osdsc.neighbors import Neighbors, exact
-from osdsc.neighbors.cells import CellIndex
-from osdsc.neighbors.recall import exact_sample
-from osdsc.neighbors.search import choose_probes
+from osdsc.io import Source, Table, names, storage
+from osdsc.levels import CLUSTER, NO_LEVELS, Levels, level_columns, level_sizes, shown
+from osdsc.neighbors import Neighbors
+from osdsc.neighbors.lookup import Lookup
+from osdsc.result import Fit
 from osdsc.runtime.kernels import FloatRows, IntRows, Ints, kernel
+from osdsc.runtime.streams import stream
 from osdsc.runtime.threads import in_blocks, thread_pool
 from osdsc.runtime.wording import listed
 from osdsc.scores import as_rows
+from osdsc.settings import Clustering
+from osdsc.trust import (
+    WITNESSES,
+    Remoteness,
+    Trust,
+    mean_distances,
+    nearest_clusters,
+    others_only,
+    rank_weights,
+    trust_in_fit,
+    trust_in_neighbors,
+)
+
+Threads = int | Literal["auto"]
 
 FORMAT = 2
 EMBEDDING_FORMAT = 1
 # What a file of this format holds, whatever fields the classes gain.
-_STORED = ("points", "labels", "n_features", "medians", "feature_names", "seed", "donors", "missing", "kinds")
+_STORED = (
+    *("points", "labels", "n_features", "medians", "feature_names", "seed"),
+    *("donors", "missing", "kinds", "vector_columns", "sizes", "numbers_used"),
+)
 _STORED_OF_MAP = ("cosine", "center", "scales", "axes", "reshaping")
-_ADDED_IN_FORMAT_2: dict[str, Any] = {"donors": None, "missing": (), "kinds": (), "map_reshaping": ()}
+_ADDED_IN_FORMAT_2: dict[str, Any] = {
+    **dict.fromkeys(("missing", "kinds", "map_reshaping", "vector_columns", "levels", "names"), ()),
+    **dict.fromkeys(("donors", "sizes", "chosen_level")),
+    "numbers_used": 0,
+}
 
 _MAX_ROWS = 100_000
 _MAX_VALUES = 2**24
 _MIN_ROWS_PER_CLUSTER = 32
 _MEDIAN_VALUES = 2**21
-_EXACT_ROWS = 2000
+_MEASURED_ROWS = 4096
 _VOTERS = 5
 _BLOCK_VALUES = 2**21
 
@@ -49,11 +72,22 @@ def keep_rates(sizes: np.ndarray, row_values: float) -> np.ndarray:
     return np.minimum(1, np.maximum(capacity / sizes.sum(), _MIN_ROWS_PER_CLUSTER / np.maximum(sizes, 1)))
 
 
+class Assignment(NamedTuple):
+    """Some rows' clusters on the finest level, and how far to trust them if that was asked."""
+
+    labels: NDArray[np.int32]
+    trust: Trust | None = None
+
+    def columns(self, levels: Levels) -> dict[str, np.ndarray]:
+        """What a file of labels holds."""
+        return level_columns(levels, self.labels) | (self.trust._asdict() if self.trust else {})
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     feature_map: FeatureMap
     points: Any  # (m, dims), mapped: float32 rows, or a CSR array
-    labels: NDArray[np.int32]
+    labels: NDArray[np.int32]  # on the finest level
     n_features: int
     medians: np.ndarray | None  # of the raw columns, to fill gaps in new rows; None when they were sparse
     feature_names: tuple[str, ...] | None
@@ -61,6 +95,11 @@ class Model:
     donors: np.ndarray | None = None  # raw rows that filled the gaps in fitting
     missing: tuple[str, ...] = ()  # the codes for a missing value
     kinds: tuple[tuple[int, str], ...] = ()  # the raw columns that are not plain numbers
+    vector_columns: tuple[str, ...] = ()  # the input's feature columns, where one was a vector
+    levels: Levels = NO_LEVELS
+    sizes: np.ndarray | None = None  # of the finest clusters, in all the fitted rows
+    numbers_used: int = 0  # by this model and those before it, though their clusters may be gone
+    names: Mapping[int, str] = field(default_factory=dict)  # each cluster's first keywords
 
     @classmethod
     def build(
@@ -72,45 +111,170 @@ class Model:
         seed: int = 0,
         feature_names: Sequence[str] | None = None,
     ) -> Self:
-        """From finite raw rows and their labels: all of them, or a sample drawn at `keep_rates`."""
-        rows, (n_rows, n_features) = np.flatnonzero(labels >= 0), points.shape
+        """From raw rows and their labels: all of them, or a sample drawn at `keep_rates`."""
+        placed, (n_rows, n_features) = np.flatnonzero(labels >= 0), points.shape
         row_values = 2 * points.nnz / n_rows if feature_map.sparse else feature_map.width(n_features)
-        rates = keep_rates(np.bincount(labels[rows]), row_values)
-        rows = rows[np.random.default_rng(seed).random(len(rows)) < rates[labels[rows]]]
+        rates = keep_rates(np.bincount(labels[placed]), row_values)
+        rows = placed[stream(seed, "model").random(len(placed)) < rates[labels[placed]]]
         medians = None
         if isinstance(points, np.ndarray):
-            medians = np.median(points[:: math.ceil(points.size / _MEDIAN_VALUES)], axis=0)
+            medians = np.median(points[placed[:: math.ceil(points.size / _MEDIAN_VALUES)]], axis=0)
         usable, mapped = feature_map.transform(points[rows])
         titles = None if feature_names is None else tuple(feature_names)
         return cls(feature_map, mapped, labels[rows[usable]].astype(np.int32), n_features, medians, titles, seed)
 
+    def of_fit(self, fit: Fit, sizes: np.ndarray) -> Self:
+        """The model with its levels, and what a later fit needs to carry on from it."""
+        return replace(self, levels=fit.levels, sizes=sizes, numbers_used=fit.next_number)
+
     def as_read_from(self, source: Source) -> Self:
         """The model with what it takes to read new rows as these were read."""
         donors = source.imputer and source.imputer.donors
-        return replace(self, donors=donors, missing=source.spec.missing, kinds=source.columns.kinds)
+        reading = {
+            "missing": source.spec.missing,
+            "kinds": source.columns.kinds,
+            "vector_columns": source.vector_columns,
+        }
+        return replace(self, donors=donors, **reading)  # type: ignore[arg-type]
+
+    @property
+    def cluster_sizes(self) -> np.ndarray:
+        """On the finest level. A model of format 1 knows only those of its sample."""
+        return np.bincount(self.labels) if self.sizes is None else self.sizes
+
+    @property
+    def next_number(self) -> int:
+        return max(self.numbers_used, int(self.labels.max()) + 1)
+
+    @cached_property
+    def classes(self) -> NDArray[np.int32]:
+        """The clusters that `predict` can give, ascending."""
+        return np.unique(self._voters)
+
+    def flattened(self) -> Self:
+        """With only the level that `predict` gives."""
+        sizes = level_sizes(self.levels, self.cluster_sizes)[CLUSTER]
+        return replace(self, labels=self._voters, levels=NO_LEVELS, sizes=sizes)
 
     def predict(
-        self, points: Any, feature_names: Sequence[str] | None = None, *, threads: int | Literal["auto"] = "auto"
+        self, points: Any, feature_names: Sequence[str] | None = None, *, threads: Threads = "auto"
     ) -> NDArray[np.int32]:
-        """A label for each finite raw row, whatever rows come with it. Named columns may come in any order."""
-        feature_names = getattr(points, "columns", ()) if feature_names is None else feature_names
-        points = as_rows(points)
-        columns = self.find_columns(points.shape[1], feature_names, is_sparse=not isinstance(points, np.ndarray))
-        labels = np.full(points.shape[0], -1, np.int32)
+        """A label for each raw row, whatever rows come with it. A frame's columns are found by name."""
+        return shown(self.levels, self.assign(points, feature_names, threads=threads).labels)
 
-        def predict_block(start: int, stop: int) -> None:
-            block = points[start:stop][:, columns]
-            if block.shape[1] < self.n_features:
-                block.resize(stop - start, self.n_features)
-            usable, mapped = self.feature_map.transform(block)
+    def predict_columns(
+        self, points: Any, *, confidence: bool = False, threads: Threads = "auto"
+    ) -> dict[str, np.ndarray]:
+        """The columns that `osdsc predict` writes: each level, and with `confidence`, the three that it adds."""
+        return self.assign(points, confidence=confidence, threads=threads).columns(self.levels)
+
+    def predict_proba(self, points: Any, *, threads: Threads = "auto") -> NDArray[np.float64]:
+        """(rows, classes): each cluster's share of the neighbours' vote. That of `predict` is never outvoted."""
+        points, columns = self.in_order(points)
+        shares = np.full((points.shape[0], len(self.classes)), 1 / len(self.classes))
+
+        def share_out(rows: np.ndarray, mapped: Any) -> None:
+            neighbors, each = others_only(self._lookup.nearest(mapped, WITNESSES + 1)), np.arange(len(rows))
+            votes = np.zeros((len(rows), len(self.classes)))
+            np.add.at(
+                votes, (each[:, None], self.classes.searchsorted(self._voters[neighbors.ids])), rank_weights(neighbors)
+            )
+            own = self.classes.searchsorted(shown(self.levels, self.vote(mapped)))
+            # The label rests on the very nearest, and where the rest disagree it is a toss-up.
+            votes[each, own] = votes.max(axis=1) + 1e-6
+            shares[rows] = votes / votes.sum(axis=1, keepdims=True)
+
+        self._in_blocks(share_out, points, columns, threads)
+        return shares
+
+    def assign(
+        self,
+        points: Any,
+        feature_names: Sequence[str] | None = None,
+        *,
+        confidence: bool = False,
+        labels: NDArray[np.int32] | None = None,
+        threads: Threads = "auto",
+    ) -> Assignment:
+        """A row that is not finite gets -1. With `labels`, the rows have those already, and only trust is found."""
+        points, columns = self.in_order(points, feature_names)
+        found = np.full(points.shape[0], -1, np.int32) if labels is None else labels
+        trust = Trust.none(len(found)) if confidence else None
+        yardsticks = self._yardsticks if confidence else None
+
+        def assign_block(rows: np.ndarray, mapped: Any) -> None:
+            neighbors = self._lookup.nearest(mapped, WITNESSES + 1) if trust else None
+            if labels is None:
+                # A longer search of sparse rows may find other nearest ones, and asking must not change a label.
+                found[rows] = self.vote(mapped, None if self.feature_map.sparse else neighbors)
+            if trust and neighbors and yardsticks:
+                own = shown(self.levels, found[rows])
+                judged = trust_in_neighbors(others_only(neighbors), self._voters, own, *yardsticks)
+                trust.put(rows[own >= 0], Trust._make(column[own >= 0] for column in judged))
+
+        self._in_blocks(assign_block, points, columns, threads)
+        return Assignment(found, trust)
+
+    def vote(self, mapped: Any, neighbors: Neighbors | None = None) -> NDArray[np.int32]:
+        """The finest clusters of rows that are already mapped."""
+        nearest = (neighbors or self._lookup.nearest(mapped, _VOTERS)).first(_VOTERS)
+        return _vote(np.ascontiguousarray(nearest.ids), np.ascontiguousarray(nearest.squared_distances), self.labels)
+
+    def _in_blocks(self, work: Callable[[np.ndarray, Any], None], points: Any, columns: Any, threads: Threads) -> None:
+        """Call `work` with the numbers and mapped features of the rows that have a place in the model's space."""
+
+        def map_block(start: int, stop: int) -> None:
+            block, rows = self.features(points[start:stop], columns), np.arange(start, stop)
+            if not (finite := Table(block).usable).all():
+                block, rows = block[finite], rows[finite]
+            usable, mapped = self.feature_map.transform(block) if len(rows) else (finite, None)
             if usable.any():
-                ids, squared_distances = search(mapped)
-                labels[start:stop][usable] = _vote(ids, squared_distances, self.labels)
+                work(rows[usable], mapped)
 
         with thread_pool(threads):
-            search = self._search
-            in_blocks(predict_block, len(labels), int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)))
-        return labels
+            self._lookup  # noqa: B018  # Built once, before the threads need it.
+            in_blocks(map_block, points.shape[0], int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)))
+
+    def features(self, rows: Any, columns: list[int] | slice) -> Any:
+        """The columns that `find_columns` found, with those that narrow sparse rows never reach."""
+        rows = rows[:, columns]
+        if rows.shape[1] < self.n_features:
+            rows.resize(rows.shape[0], self.n_features)
+        return rows
+
+    def check_kinds(self, columns: Columns, places: list[int] | slice = slice(None)) -> None:
+        fitted, found = dict(self.kinds), dict(columns.kinds)
+        features = range(self.n_features) if isinstance(places, slice) else places
+        for feature, place in enumerate(features) if fitted or found else ():
+            if (ours := fitted.get(feature, "numbers")) != (theirs := found.get(place, "numbers")):
+                raise InputError(f"column {columns.name(place)!r} holds {theirs}, and the model was fitted to {ours}")
+
+    def in_order(self, points: Any, feature_names: Sequence[str] | None = None) -> tuple[Any, list[int] | slice]:
+        """Any input as rows, and where the model's features stand among their columns."""
+        if feature_names is None and is_frame(points):
+            feature_names = list(map(str, getattr(points, "column_names", points.columns)))
+            if self.kinds or self.vector_columns or not is_all_numbers(points):
+                return self._read_frame(points, feature_names)
+        points = as_rows(points)
+        titles = () if feature_names is None else feature_names
+        return points, self.find_columns(points.shape[1], titles, is_sparse=not isinstance(points, np.ndarray))
+
+    def _read_frame(self, frame: Any, titles: Sequence[str]) -> tuple[Any, list[int] | slice]:
+        from osdsc.io.frames import read_frame
+
+        wanted = self.feature_names or self.vector_columns
+        if missing := [name for name in wanted if names.find(name, titles) is None]:
+            if self.feature_names:
+                raise InputError(f"the model needs features that the input lacks: {listed(missing)}")
+            wanted = ()
+        table, selection = read_frame(frame, wanted, categories=self.categories, missing=self.missing)
+        self.check_kinds(selection.columns)
+        return table.points, self.find_columns(table.points.shape[1], (), is_sparse=table.is_sparse)
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        titles = self.feature_names or ()
+        return tuple(titles[place] for place, kind in self.kinds if kind == "categories" and titles)
 
     def find_columns(self, width: int, feature_names: Sequence[str], *, is_sparse: bool) -> list[int] | slice:
         """Where the model's features stand among an input's: by name if both have names, and else as they come."""
@@ -134,28 +298,33 @@ class Model:
         return slice(None)
 
     @cached_property
-    def _search(self) -> Callable[[Any], Neighbors]:
-        """How hard it tries depends on the model alone, never on the queries."""
-        points, k = self.points, min(_VOTERS, len(self.labels))
-        if self.feature_map.sparse:
-            from osdsc.neighbors.sparse_search import SparseIndex
+    def _lookup(self) -> Lookup:
+        return Lookup(self.points, _VOTERS, self.seed)
 
-            lists = SparseIndex(points)
-            depth, _ = lists.choose_depth(k, self.seed)
-            return lambda queries: lists.search(queries, k, depth)
-        if len(points) <= _EXACT_ROWS:
-            return lambda queries: exact.nearest(points, queries, k)
-        cells = CellIndex(points, self.seed)
-        # Three times what a graph needs, where a near miss matters less than it does in a vote of five.
-        probes = 3 * choose_probes(cells, exact_sample(points, k, self.seed))
-        return lambda queries: cells.search(queries, k, probes)
+    @cached_property
+    def _voters(self) -> NDArray[np.int32]:
+        return shown(self.levels, self.labels)
+
+    @cached_property
+    def _yardsticks(self) -> tuple[Remoteness, NDArray[np.int32]]:
+        """How remote the model's own rows are, and each cluster's nearest other."""
+        count = min(len(self.labels), _MEASURED_ROWS)
+        some = self.points[stream(self.seed, "remoteness").choice(len(self.labels), count, replace=False)]
+        distances = mean_distances(others_only(self._lookup.nearest(some, WITNESSES + 1)))
+        return Remoteness.of(distances), nearest_clusters(self.points, self._voters)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_search"}
+        return {name: value for name, value in vars(self).items() if name != "_lookup"}
 
     def save(self, uri: str) -> None:
         fields = {name: getattr(self, name) for name in _STORED}
         fields |= {f"map_{name}": getattr(self.feature_map, name) for name in _STORED_OF_MAP}
+        fields |= {
+            "levels": list(self.levels.parents),
+            "chosen_level": self.levels.chosen,
+            "names": list(self.names.items()),
+        }
+        fields |= {f"parents_{k}": parents for k, parents in self.levels.parents.items()}
         if self.feature_map.sparse:
             fields |= {name: getattr(self.points, name) for name in ("data", "indices", "indptr")} | {"points": None}
         arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
@@ -164,9 +333,9 @@ class Model:
 
     @classmethod
     def load(cls, uri: str) -> Self:
-        with storage.open_file(uri) as stream:
+        with storage.open_file(uri) as file:
             try:
-                archive = np.lib.npyio.NpzFile(stream)
+                archive = np.lib.npyio.NpzFile(file)
                 header = json.loads(str(archive["osdsc_model"]))
                 if header["format"] in (1, FORMAT):
                     return cls._from_fields(_ADDED_IN_FORMAT_2 | header | dict(archive))
@@ -189,8 +358,46 @@ class Model:
         # The kernels check no bounds.
         if points.shape != (len(labels), feature_map.transform(np.ones((1, n_features)))[1].shape[1]):
             raise ValueError("the arrays' shapes disagree")
-        reading = fields["donors"], tuple(fields["missing"]), tuple(map(tuple, fields["kinds"]))
-        return cls(feature_map, points, labels, n_features, fields["medians"], titles, fields["seed"], *reading)
+        parents = {k: fields[f"parents_{k}"].astype(np.int32) for k in fields["levels"]}
+        if labels.min() < 0 or any(above[labels].min() < 0 for above in parents.values()):
+            raise ValueError("a row has no cluster")
+        return cls(
+            feature_map,
+            points,
+            labels,
+            n_features,
+            medians=fields["medians"],
+            feature_names=titles,
+            seed=fields["seed"],
+            donors=fields["donors"],
+            missing=tuple(fields["missing"]),
+            kinds=tuple(map(tuple, fields["kinds"])),
+            vector_columns=tuple(fields["vector_columns"]),
+            levels=Levels(parents, fields["chosen_level"]),
+            sizes=fields["sizes"],
+            numbers_used=fields["numbers_used"],
+            names=dict(fields["names"]),
+        )
+
+
+def trust_of(fit: Fit, points: Any, settings: Clustering) -> Trust:
+    """For the rows that were fitted. Where no graph was made of them, a model's search stands in for it."""
+    trust = trust_in_fit(fit, points)
+    if trust is None:
+        model = replace(Model.build(points, fit.labels, fit.feature_map, seed=settings.seed), levels=fit.levels)
+        trust = model.assign(points, confidence=True, labels=fit.labels, threads=settings.threads).trust
+    assert trust
+    return trust
+
+
+def is_frame(points: Any) -> bool:
+    return hasattr(points, "columns")
+
+
+def is_all_numbers(frame: Any) -> bool:
+    """Whether a pandas or polars frame is no more than a matrix with named columns."""
+    kinds = getattr(frame, "dtypes", [None])
+    return all(str(kind).lower().startswith(("float", "int", "uint", "bool", "sparse", "double")) for kind in kinds)
 
 
 def save_embedding(uri: str, embedding: np.ndarray, eigenvalues: np.ndarray) -> None:
@@ -199,8 +406,8 @@ def save_embedding(uri: str, embedding: np.ndarray, eigenvalues: np.ndarray) -> 
 
 
 def _write(uri: str, **arrays: Any) -> None:
-    with storage.replacing(uri) as stream:
-        np.savez(stream, **arrays)
+    with storage.replacing(uri) as file:
+        np.savez(file, **arrays)
 
 
 @kernel

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from osdsc.errors import InputError
 from osdsc.features import Matrix
+from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.nodes import Nodes, to_nodes
 from osdsc.graph import Graph
 from osdsc.graph.affinity import from_matrix
@@ -22,7 +23,7 @@ from osdsc.labels.classic import plain_kmeans
 from osdsc.labels.strays import find_strays
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
-from osdsc.result import Fit, RowMap
+from osdsc.result import Fit, Network, RowMap
 from osdsc.runtime.grouping import inverse, take
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
@@ -34,13 +35,19 @@ _MOSTLY_ARBITRARY = 0.7
 _HIGH_RESIDUAL = 0.1
 
 
-def cluster_points(rows: Matrix, settings: Clustering, watch: Stopwatch) -> Fit:
-    """Cluster the finite rows of a dense array or a scipy sparse matrix."""
+def cluster_points(
+    rows: Matrix,
+    settings: Clustering,
+    watch: Stopwatch,
+    columns: Columns = NO_COLUMNS,
+    weights: NDArray[np.float64] | None = None,
+) -> Fit:
+    """Cluster the finite rows of a dense array or a scipy sparse matrix. Row i counts as `weights[i]` >= 1 rows."""
     settings.check_row_count(rows.shape[0])
     rng = np.random.default_rng(settings.seed)
     with thread_pool(settings.threads):
         with watch.stage("features"):
-            nodes = to_nodes(rows, settings)
+            nodes = to_nodes(rows, settings, columns, weights)
             settings.check_distinct_count(len(nodes.counts))
             row_map = RowMap.keeping(nodes.usable, "rows of zeros, which have no direction under cosine")
         if settings.method == "kmeans" or len(nodes.counts) == 1:
@@ -59,7 +66,7 @@ def cluster_points(rows: Matrix, settings: Clustering, watch: Stopwatch) -> Fit:
                 from osdsc.labels.centroids import settle_text
 
                 labeling = labeling._replace(labels=settle_text(nodes, neighbors, labeling.labels, settings))
-        fit = with_recall(_describe(affinity, solution, labeling, settings), recall)
+        fit = with_recall(_describe(affinity, solution, labeling, settings, neighbors), recall)
         return fit.for_rows(row_map).in_space(nodes.feature_map)
 
 
@@ -118,7 +125,9 @@ def _cut(affinity: Affinity, settings: Clustering, rng: np.random.Generator, wat
         return _describe(affinity, solution, assign_labels(affinity, solution, settings), settings)
 
 
-def _describe(affinity: Affinity, solution: Solution, labeling: Labeling, settings: Clustering) -> Fit:
+def _describe(
+    affinity: Affinity, solution: Solution, labeling: Labeling, settings: Clustering, neighbors: Neighbors | None = None
+) -> Fit:
     k, spectrum, notes, doubts = int(labeling.labels.max()) + 1, solution.spectrum, list(labeling.notes), []
     if affinity.n_components > k:
         how = {"rows": "joined by distance", "given": "grouped by size alone, since no edge says which belong together"}
@@ -143,6 +152,7 @@ def _describe(affinity: Affinity, solution: Solution, labeling: Labeling, settin
         is_k_weak=labeling.is_k_weak,
         notes=notes,
         doubts=doubts,
+        network=Network(affinity.graph, RowMap(np.arange(affinity.graph.n_nodes, dtype=np.int32)), neighbors),
     )
     return fit if settings.solver == "none" else replace(fit, embedding=partial(embed, solution, k, settings))
 

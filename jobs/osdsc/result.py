@@ -1,6 +1,6 @@
 """What one clustering found, and the map that leads from the graph's nodes back to the input's rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.features.feature_map import FeatureMap
+from osdsc.graph import Graph
 from osdsc.labels import number_by_size
+from osdsc.levels import NO_LEVELS, Levels
+from osdsc.neighbors import Neighbors
 from osdsc.runtime.grouping import take
 
 
@@ -35,6 +38,20 @@ class RowMap(NamedTuple):
         return take(np.concatenate([values, np.full((1, *values.shape[1:]), left_out, values.dtype)]), self.nodes)
 
 
+class Network(NamedTuple):
+    """The graph that was cut, the way from the rows to its nodes, and the nodes' lists if a search made it."""
+
+    graph: Graph
+    rows: RowMap
+    neighbors: Neighbors | None = None
+
+    def of_nodes(self, labels: NDArray[np.int32]) -> NDArray[np.int32]:
+        """The nodes' labels, from those of their rows."""
+        found = np.full(self.graph.n_nodes + 1, -1, np.int32)
+        found[self.rows.nodes] = labels
+        return found[:-1]
+
+
 @dataclass(frozen=True)
 class Fit:
     """`labels` has one entry per input row: clusters count from 0, largest first, and -1 is a row left out.
@@ -42,6 +59,9 @@ class Fit:
     `embedding()` works out the (rows, k) eigenvectors, or gives None for a method that has none.
     `k_evidence` holds (k, share of the evidence), best first, when k was chosen. `arbitrary` runs from 0, when every
     boundary lies in a valley, to 1. `notes` say what was done, and `doubts` why the answer may be poor.
+
+    After a previous model, clusters have its numbers, and none from `next_number` up has been used. `fates` gives the
+    cluster that a new one split from, or that a lost one merged into.
     """
 
     labels: NDArray[np.int32]
@@ -56,6 +76,10 @@ class Fit:
     feature_map: FeatureMap = field(default_factory=FeatureMap)
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    levels: Levels = NO_LEVELS
+    network: Network | None = None
+    next_number: int = 0
+    fates: Mapping[int, int] = field(default_factory=dict)
 
     def for_rows(self, rows: RowMap) -> "Fit":
         """This clustering of nodes, for their rows. A row that was left out gets label -1 and a zero vector."""
@@ -64,7 +88,9 @@ class Fit:
             vectors = self.embedding()
             return None if vectors is None else rows.spread(vectors, 0)
 
-        return replace(self, labels=rows.spread(self.labels, -1), embedding=embedding, notes=[*self.notes, *rows.notes])
+        labels, notes = rows.spread(self.labels, -1), [*self.notes, *rows.notes]
+        network = self.network and self.network._replace(rows=rows.then(self.network.rows.nodes))
+        return replace(self, labels=labels, embedding=embedding, notes=notes, network=network)
 
     def without(self, left_out: NDArray[np.bool_], what: str) -> "Fit":
         """With the label -1 for these nodes, and the clusters numbered by what is left of them."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from osdsc.errors import InputError
+from osdsc.runtime.streams import stream
 from osdsc.runtime.threads import in_blocks, thread_pool
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ QUICK = 5.5e8
 THOROUGH = 2e11
 EXACT = math.inf
 
+_AGREEMENTS = ("rand", "ari", "nmi", "accuracy")
+_CUTS = ("modularity", "conductance")
 _PAIR_OVERHEAD = 100  # the square root and the sums of one distance, in multiply-adds
 _MIN_QUERIES = 128
 _MIN_REFERENCES = 32  # a cluster; with fewer, noise decides which other cluster is nearest
@@ -37,7 +40,10 @@ class Scores:
     accuracy: float | None = None
     silhouette: float | None = None
     silhouette_error: float | None = None  # standard error; 0 when exact
+    modularity: float | None = None  # of a graph
+    conductance: float | None = None  # of a graph: the mean over its clusters
     unclustered: int = 0
+    coverage: dict[str, float] = field(default_factory=dict)  # the share of all rows that each score speaks for
     reasons: dict[str, str] = field(default_factory=dict)
 
 
@@ -61,18 +67,50 @@ def score(
 ) -> Scores:
     """Score labels (n,) against classes (n,) and dense or sparse points (n, d), leaving out rows labelled -1.
 
-    The silhouette is Euclidean on the points as given, or follows the metric and column scales of `space`. It is never
-    projected, which would flatter it.
+    The silhouette is Euclidean on the points as given, or sees raw rows as `space` does: reshaped, scaled and under its
+    metric. It is never projected, which would flatter it.
     """
     labels, truth = np.asarray(labels), None if truth is None else np.asanyarray(truth)
     points = None if points is None else as_rows(points)
     for name, given in ("truth", truth), ("input", points):
         if given is not None and given.shape[0] != len(labels):
             raise InputError(f"there are {len(labels):,} labels but the {name} has {given.shape[0]:,} rows")
-    scores = agreement(None if truth is None else contingency(labels, truth))
+    scores = agreement(table := None if truth is None else contingency(labels, truth))
     with thread_pool(threads):
         scores = with_silhouette(scores, points, labels, seed, budget=budget, space=space)
-    return replace(scores, unclustered=int(np.count_nonzero(labels < 0)))
+    return with_coverage(scores, table, len(labels), int(np.count_nonzero(labels < 0)))
+
+
+def with_coverage(scores: Scores, table: Contingency | None, n_rows: int, unclustered: int) -> Scores:
+    """Leaving out the hard rows raises every score, so each comes with the share of the rows that it covers."""
+    known = 0 if table is None else int(table.counts.sum())
+    counts = dict.fromkeys(_AGREEMENTS, known) | {"silhouette": n_rows - unclustered}
+    coverage = {name: count / n_rows for name, count in counts.items() if getattr(scores, name) is not None}
+    return replace(scores, unclustered=unclustered, coverage=coverage)
+
+
+def with_cuts(scores: Scores, affinity: Any, labels: np.ndarray) -> Scores:
+    """Add the modularity and conductance on a square affinity matrix, without the nodes labelled -1."""
+    from osdsc.graph.affinity import from_matrix
+
+    graph, (rows, clusters, sizes) = from_matrix(affinity), _clustered(labels)
+    of_node = np.full(len(labels), -1)
+    of_node[rows] = clusters
+    ones, others = of_node[graph.sources()], of_node[graph.indices]
+    kept = (ones >= 0) & (others >= 0)
+    volumes = np.bincount(ones[kept], graph.weights[kept], len(sizes))
+    cuts = np.bincount(ones[kept], graph.weights[kept] * (ones != others)[kept], len(sizes))
+    if not (whole := volumes.sum()):
+        return replace(scores, reasons=scores.reasons | dict.fromkeys(_CUTS, "no edge joins two clustered nodes"))
+    smaller = np.minimum(volumes, whole - volumes)
+    conductance = float(np.mean(cuts[smaller > 0] / smaller[smaller > 0])) if smaller.any() else None
+    return replace(
+        scores,
+        modularity=float(1 - cuts.sum() / whole - np.square(volumes / whole).sum()),
+        conductance=conductance,
+        coverage=scores.coverage | dict.fromkeys(_CUTS[: 1 + (conductance is not None)], len(rows) / len(labels)),
+        reasons=scores.reasons | ({"conductance": "it needs at least two clusters"} if conductance is None else {}),
+    )
 
 
 def contingency(labels: np.ndarray, truth: np.ndarray) -> Contingency:
@@ -92,7 +130,7 @@ def agreement(table: Contingency | None) -> Scores:
     """Rand, adjusted Rand, NMI (over the mean entropy) and accuracy under the best one-to-one matching."""
     if table is None or not table.counts.sum():
         reason = "no truth was given" if table is None else "no clustered row has a known class"
-        return Scores(reasons=dict.fromkeys(("rand", "ari", "nmi", "accuracy"), reason))
+        return Scores(reasons=dict.fromkeys(_AGREEMENTS, reason))
     clusters, classes, counts = _tally(_encode(table.clusters)[1], _encode(table.classes)[1], table.counts)
     cluster_sizes, class_sizes = np.bincount(clusters, counts), np.bincount(classes, counts)
     n_rows = int(counts.sum())
@@ -131,7 +169,7 @@ def with_silhouette(
         return replace(scores, reasons=scores.reasons | {"silhouette": reason})
 
     width = points.shape[1] if isinstance(points, np.ndarray) else 2 * points.nnz / len(labels) + _PAIR_OVERHEAD
-    rng, share = np.random.default_rng(seed), len(labels) / (n_rows or len(labels))
+    rng, share = stream(seed, "silhouette"), len(labels) / (n_rows or len(labels))
     queries, references = _draw(clusters, sizes, budget / (width + _PAIR_OVERHEAD), rng)
     owners = clusters[references]
     drawn = np.bincount(owners)
@@ -289,17 +327,17 @@ class _Distances:
     def __init__(self, points: Any, space: FeatureMap | None, targets: np.ndarray) -> None:
         self._points, self._dense = points, isinstance(points, np.ndarray)
         self._cosine, self._scales = (space.cosine, space.scales) if space else (False, None)
-        self._centre = np.zeros(1)
+        self._centre, self._reshaped = np.zeros(1), space.reshaping.apply if space else lambda rows: rows
         if self._dense and not self._cosine:
             # A large offset would cancel every digit in |x|^2 - 2xy + |y|^2.
             some = targets[:: len(targets) // 32 + 1]
-            self._centre = np.sort(points[some], axis=0)[len(some) // 2].astype(np.float64)
+            self._centre = np.sort(self._reshaped(points[some]), axis=0)[len(some) // 2].astype(np.float64)
         taken, self._norms = self._take(targets)
         self._targets = taken.T if self._dense else taken.T.tocsr()
 
     def _take(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         if self._dense:
-            taken = self._points[rows] - self._centre
+            taken = self._reshaped(self._points[rows]) - self._centre
             if self._scales is not None:
                 taken /= self._scales
             np.clip(taken, -_LARGEST, _LARGEST, out=taken)

@@ -15,6 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _DATA_OPTIONS: dict[str, dict[str, Any]] = {
     "--truth": {"metavar": "COLUMN|FILE"},
     "--id": {"metavar": "COLUMN"},
+    "--text": {"metavar": "COLUMN"},
     "--columns": {"metavar": "A,B", "multiple": True},
     "--exclude": {"metavar": "A,B", "multiple": True},
     "--categories": {"metavar": "A,B", "multiple": True},
@@ -94,6 +95,9 @@ master_option = click.option(
 )
 preset_option = click.option(
     "--preset", type=click.Choice(list(PRESETS), case_sensitive=False), help="A paper's method, as published."
+)
+confidence_option = click.option(
+    "--confidence", is_flag=True, help="Add the columns confidence, runner_up and outlier to the labels."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 profile_option = click.option("--profile", metavar="NAME", help="AWS profile. [default: the config's, or the usual]")

@@ -26,7 +26,8 @@ def score(labels: str, path: str, settings: dict[str, Node], as_json: bool, mast
     """Score LABELS, from osdsc or any other tool, against the rows of INPUT.
 
     Rows are joined by id when there is one, and those labelled -1 are left out. The silhouette sees the features
-    as fit does, standardised if their units differ; the other scores need --truth.
+    as fit does, standardised if their units differ; the other scores need --truth. A graph gets modularity and
+    conductance.
 
     \b
       osdsc score labels.csv penguins.csv --truth species --exclude year --json

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from osdsc.describe import EXAMPLES
 from osdsc.errors import InputError
 from osdsc.io.spec import DataSpec
 from osdsc.runtime.wording import choices_text
@@ -51,12 +52,23 @@ class Config(Section):
     repeats: PositiveInt = Field(default=1, description="Runs of each combination, with seeds seed, seed + 1, ...")
     output: Output = Field(default_factory=Output, description="What to save, and where.")
     model: str | None = Field(default=None, description="A saved model. The run then predicts instead of fitting.")
+    previous: str | None = Field(
+        default=None, description="A model to carry on from, whose clusters keep their numbers."
+    )
+    confidence: bool = Field(
+        default=False, description="Add the columns confidence, runner_up and outlier to the labels."
+    )
+    examples: NonNegativeInt = Field(
+        default=EXAMPLES, description="Typical rows of each cluster to show; 0 shows no row's text or id."
+    )
     emr: Emr | None = Field(default=None, description="Run on AWS EMR.")
 
     @model_validator(mode="after")
     def _saves_only_what_it_makes(self) -> Self:
         if self.model and (self.output.model or self.output.embedding):
             raise ValueError("a run that predicts with `model` saves only labels, not a model or an embedding")
+        if self.model and self.previous:
+            raise ValueError("`model` predicts and `previous` fits again: give one")
         return self
 
 
@@ -189,12 +201,22 @@ def _repeats(config: Config, tree: Node) -> Iterator[Trial]:
     truth = config.data.relative_to(folder("data", "truth").resolve()).truth
     data = config.data.model_copy(update={"path": absolute(config.data.path, folder("data", "path")), "truth": truth})
     output = Output(**{name: absolute(address, folder("output", name)) for name, address in config.output})
-    model = absolute(config.model, folder("model"))
+    model, previous = absolute(config.model, folder("model")), absolute(config.previous, folder("previous"))
     task: Literal["fit", "predict"] = "predict" if model else "fit"
     for repeat in range(config.repeats):
         clustering = config.clustering.model_copy(update={"seed": config.clustering.seed + repeat})
         # Repeats differ only by their seeds, so the first one stands for them all in the report.
-        yield Trial(task=task, data=data, clustering=clustering, output=output, model=model, overview=repeat == 0)
+        yield Trial(
+            task=task,
+            data=data,
+            clustering=clustering,
+            output=output,
+            model=model,
+            previous=previous,
+            confidence=config.confidence,
+            overview=repeat == 0,
+            examples=config.examples,
+        )
 
 
 def _why_ignored(key: str, experiment: Experiment) -> str | None:

@@ -36,12 +36,13 @@ def result_row(planned: PlannedTrial, result: TrialResult) -> Row:
         **{name: getattr(scores, name) for name in (*SCORES, "silhouette_error")},
         "n_rows": result.n_rows,
         "n_features": result.n_features,
-        "n_clusters": len(result.sizes) or None,
+        "n_clusters": result.n_clusters or None,
         "unclustered": result.unclustered if result.status == "ok" else None,
         "recall": result.recall,
         "seed": planned.trial.clustering.seed,
         "error": result.error,
         "version": result.versions.get("osdsc"),
+        "rows_scored": min(scores.coverage.values(), default=None),
     }
 
 

@@ -15,7 +15,13 @@ from osdsc.errors import InputError
 from osdsc.settings import PRESETS, Clustering
 
 
-@parametrize_with_checks([SpectralClustering(), SpectralClustering(3)])
+def shuffled_noise(estimator):
+    reason = "It also shuffles the rows, which moves a forced cut through noise. test_frames.py compares them in order."
+    checks = ("dense", "sparse") if estimator.n_clusters == 3 else ()
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in checks}
+
+
+@parametrize_with_checks([SpectralClustering(), SpectralClustering(3)], expected_failed_checks=shuffled_noise)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -28,7 +34,14 @@ def test_importing_the_package_leaves_scikit_learn_alone():
 def test_every_setting_of_one_process_is_a_parameter_with_the_same_default():
     renamed = {"solver": "eigen_solver", "seed": "random_state", "threads": "n_jobs"}
     names = {renamed.get(name, name) for name in Clustering.model_fields} - {"coarsen"}
-    assert set(SpectralClustering().get_params()) == names | {"affinity", "keep_embedding"}
+    assert set(SpectralClustering().get_params()) == names | {
+        "affinity",
+        "keep_embedding",
+        "columns",
+        "id",
+        "text",
+        "previous",
+    }
     for preset in None, *PRESETS:
         assert SpectralClustering(preset=preset, n_jobs=3)._settings() == Clustering(preset=preset, threads=3)
 

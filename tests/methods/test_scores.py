@@ -130,3 +130,8 @@ def test_huge_values_have_the_same_silhouette():
     points, labels = np.random.default_rng(0).normal(size=(50, 3)), np.arange(50) % 2
     huge = score(labels, None, 1e200 * points, space=scoring_space(1e200 * points, Clustering()))
     assert huge.silhouette == pytest.approx(metrics.silhouette_score(points, labels))
+
+
+def test_labels_from_the_same_seed_do_not_steer_the_sample():
+    labels = np.random.default_rng(0).integers(50, size=100_000)
+    assert score(labels, points=100.0 * labels[:, None]).silhouette == pytest.approx(1, abs=1e-3)

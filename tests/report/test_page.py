@@ -8,7 +8,7 @@ from scipy import sparse
 from osdsc.report.measures import Entry
 from osdsc.report.page import write_report
 from osdsc.trials.trial import Trial
-from tests.report.samples import TRIAL, blobs, clustered, failed, large_grid, swept, thousand_clusters
+from tests.report.samples import TRIAL, blobs, clustered, failed, large_grid, nested_clusters, swept, thousand_clusters
 
 NEIGHBORS = "clustering.n_neighbors"
 
@@ -27,8 +27,9 @@ def read(tmp_path):
 def test_one_trial_leads_with_its_clusters(read):
     points, labels = blobs(3, 40, 4)
     text = read([clustered(points, labels, np.array(["ash", "elm", "oak"])[labels])])
-    assert text.startswith("3 clusters in 120 rows They match the known classes on 100% of rows.")
+    assert text.startswith("3 clusters in 120 rows")
     for part in (
+        "They match the known classes on 100% of rows.",
         "t-SNE of all 120 clustered rows",
         "Cluster ash elm oak 0 40 1 40 2 40",
         "Features in pairs",
@@ -58,14 +59,26 @@ def test_degenerate_input_is_drawn(read, points, labels, headline):
 
 
 def test_a_graph_has_a_map_but_no_features(read):
-    text = read([clustered(*blobs(3, 20, 3), is_embedding=True)])
+    text = read([clustered(*blobs(3, 20, 3), feature_map=None)])
     assert "t-SNE" in text
     assert "column 0" not in text
 
 
-def test_a_thousand_clusters_make_a_short_page(read, tmp_path):
-    assert "The 16 largest of 1,000" in read(thousand_clusters())
-    assert (tmp_path / "report.html").stat().st_size < 600_000
+def test_each_of_a_thousand_clusters_is_listed(read, tmp_path):
+    text = read(thousand_clusters())
+    assert all(f" {cluster} topic{cluster}" in text for cluster in range(1000))
+    assert (tmp_path / "report.html").stat().st_size < 1_500_000
+
+
+def test_what_was_found_comes_before_what_it_cost(read):
+    text = read(nested_clusters())
+    assert text.startswith("60 clusters in 600 rows The largest are “topic0")
+    assert text.index("The clusters") < text.index("Time")
+
+
+def test_weak_evidence_is_called_so_and_none_is_certain(read):
+    assert "the evidence for it is weak" in read([swept({}, k_evidence=[(2, 0.4), (3, 0.3)], is_k_weak=True)])
+    assert "2 clusters >99.9%" in read([swept({}, k_evidence=[(2, 1.0)])])
 
 
 def test_a_sweep_over_the_method_names_the_best_and_admits_a_close_call(read):

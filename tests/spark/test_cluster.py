@@ -1,15 +1,20 @@
 """Trials on a real standalone cluster, held against the same trials in this process."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 
+from osdsc.levels import Levels
+from osdsc.model import Model
 from osdsc.spark import pipeline
 from osdsc.trials.in_process import run_in_process
 from osdsc.trials.trial import Trial
 from tests.spark.inputs import blobs
+from tests.tickets import tickets
 
 pytestmark = pytest.mark.spark
 
@@ -112,6 +117,33 @@ def test_fit_predict_and_score_keep_ids_and_leave_out_broken_rows(run, tmp_path)
     scores = run(10_000, task="score", data=data, labels=str(tmp_path / "shuffled.parquet")).scores
     assert (scores.ari, scores.unclustered, scores.silhouette_error) == (1, 1, 0)
     assert scores.silhouette == pytest.approx(silhouette_score(points[labels >= 0], labels[labels >= 0]), abs=1e-5)
+
+
+@pytest.mark.parametrize("coarsen", ["driver", "spark"])
+def test_clusters_are_described_judged_and_kept_in_tasks(run, tmp_path, coarsen):
+    weeks, model = [tickets(week, 1500) for week in (1, 2)], str(tmp_path / "model.npz")
+    for week, frame in enumerate(weeks):
+        frame.drop(columns="topic").to_parquet(tmp_path / f"{week}.parquet", row_group_size=400)
+    first, second = ({"path": str(tmp_path / f"{week}.parquet"), "id": "id", "text": "text"} for week in range(2))
+    run_in_process(Trial(data=first, clustering={"n_clusters": 8}, output={"model": model}))
+    inherited = Model.load(model).predict(weeks[1])
+
+    output = {"labels": f"{tmp_path}/parts/", "clusters": str(tmp_path / "clusters.parquet"), "model": model}
+    asked = {"previous": model, "confidence": True, "overview": True}
+    fitted = run(100_000, data=second, clustering={"n_clusters": 8, "coarsen": coarsen}, output=output, **asked)
+    written, is_known = pq.read_table(output["labels"]).to_pandas(), weeks[1].topic.notna()
+    assert (written.cluster == np.where(weeks[1].topic == "crash", 8, inherited))[is_known].mean() > 0.99
+    assert set(written.outlier.nlargest(3).index) == {1497, 1498, 1499} and written.confidence.mean() > 0.95
+    assert sorted(change.kind for change in fitted.changes if change.kind != "steady") == ["gone", "grown", "new"]
+    new = pq.read_table(output["clusters"]).to_pandas().set_index("cluster").loc[8]
+    assert "app" in new.keywords and "% since 2026-03-14" in new.traits and new["size"] == fitted.sizes[8]
+
+    replace(Model.load(model), levels=Levels({2: np.arange(9, dtype=np.int32) % 2}, 8)).save(model)
+    there, here = (str(tmp_path / name) for name in ("there.parquet", "here.parquet"))
+    trial = {"task": "predict", "data": second, "model": model, "confidence": True}
+    assert run(100_000, output={"labels": there}, **trial).levels == {"cluster_2": 2, "cluster": 8}
+    run_in_process(Trial(output={"labels": here}, **trial))
+    assert pq.read_table(there) == pq.read_table(here)
 
 
 def test_score_measures_in_the_same_space_as_one_process(run, tmp_path):

@@ -1,5 +1,7 @@
 """The pyspark.ml estimator and the scores of a DataFrame, on the standalone cluster."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
@@ -7,6 +9,9 @@ from pyspark.ml.feature import VectorAssembler
 from sklearn import metrics
 
 from osdsc.errors import InputError
+from osdsc.features.feature_map import FeatureMap
+from osdsc.levels import Levels
+from osdsc.model import Model
 from osdsc.spark import SpectralClustering, scores
 from tests.spark.inputs import blobs
 
@@ -28,6 +33,20 @@ def test_estimator_works_in_a_pipeline_that_is_saved_and_loaded(spark, tmp_path)
     assert metrics.adjusted_rand_score(*zip(*labeled.select("label", "cluster").collect(), strict=True)) == 1
     model = fitted.stages[1]
     assert (model.getK(), model.getOrDefault("n_neighbors"), model.clusterSizes) == (3, 8, [200] * 3)
+
+
+def test_a_refit_keeps_the_numbers_and_adds_confidence_and_levels(spark, tmp_path):
+    points, truth = blobs(4, 150, dims=3)
+    old = Model.build(points[truth < 3], 2 - truth[truth < 3], FeatureMap())
+    old.save(str(tmp_path / "old.npz"))
+    frame = spark.createDataFrame([(point,) for point in points.tolist()], "features array<double>")
+    model = SpectralClustering(k=4, previous=str(tmp_path / "old.npz"), confidence=True).fit(frame)
+    assert [change.cluster for change in model.changes if change.kind == "new"] == [3]
+    model.voters = replace(model.voters, levels=Levels({2: np.array([0, 0, 1, 1], np.int32)}, 4))
+    labeled = model.transform(frame).toPandas()
+    assert list(labeled) == ["features", "prediction", "cluster_2", "confidence", "runner_up", "outlier"]
+    assert (labeled.prediction == np.array([2, 1, 0, 3])[truth]).all() and labeled.confidence.min() > 0.5
+    assert (labeled.cluster_2 == model.levels_["cluster_2"][labeled.prediction]).all()
 
 
 def test_arrays_with_nulls_and_empty_partitions(spark):

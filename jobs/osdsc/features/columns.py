@@ -4,8 +4,6 @@ import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from osdsc.features import Matrix
-
 TABLE_COLUMNS = 50
 """Wider rows are taken for pixels or an embedding, whose columns are not treated one by one."""
 
@@ -28,17 +26,6 @@ class Columns(NamedTuple):
 
 
 NO_COLUMNS = Columns()
-
-
-class DescribedRows(NamedTuple):
-    """Rows that bring their columns with them to the features stage."""
-
-    cells: Matrix
-    columns: Columns
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.cells.shape
 
 
 def category_code(value: str) -> int:

@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.features import SKETCH_COLUMNS, Matrix, in_working_form
-from osdsc.features.columns import NO_COLUMNS, DescribedRows
+from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap, fit_feature_map, sample_rows
 from osdsc.runtime.grouping import take
 from osdsc.settings import Clustering
+
+_WEIGHED_ROWS = 2**14
 
 
 class Nodes(NamedTuple):
@@ -36,14 +38,25 @@ class Nodes(NamedTuple):
         return sketch(self.points[nodes])
 
 
-def to_nodes(rows: Matrix | DescribedRows, settings: Clustering) -> Nodes:
-    rows, columns = rows if isinstance(rows, DescribedRows) else (rows, NO_COLUMNS)
+def as_repeats(weights: NDArray[np.float64], most: int) -> NDArray[np.int64]:
+    """Each row's number as often as its weight says, or at most `most` numbers in the same proportions."""
+    ends = np.cumsum(weights)
+    count = min(round(ends[-1]), most)
+    return np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
+
+
+def to_nodes(
+    rows: Matrix, settings: Clustering, columns: Columns = NO_COLUMNS, weights: NDArray[np.float64] | None = None
+) -> Nodes:
     rows = in_working_form(rows)
-    feature_map = fit_feature_map(rows, settings, columns)
+    weighed = rows if weights is None or hasattr(rows, "nnz") else rows[as_repeats(weights, _WEIGHED_ROWS)]
+    feature_map = fit_feature_map(weighed, settings, columns)
     if not feature_map.sparse:
-        feature_map = feature_map.dithered(rows[sample_rows(len(rows), settings)], len(rows), settings)
+        feature_map = feature_map.dithered(weighed[sample_rows(len(weighed), settings)], len(rows), settings)
     usable, points = feature_map.transform(rows)
     firsts, of_usable, counts = collapse(points)
+    if weights is not None:
+        counts = np.bincount(of_usable, weights[usable]).astype(np.float64)
     if feature_map.sparse:
         points = points[firsts]
     elif len(firsts) < len(points):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING
@@ -15,7 +15,7 @@ import numpy as np
 from osdsc.errors import InputError
 from osdsc.io import formulas, storage
 from osdsc.io.class_files import CLUSTER, COMPLETE, PART, ROW, ClassFile
-from osdsc.io.table import UNKNOWN, Table
+from osdsc.io.table import UNKNOWN, Table, as_arrow
 from osdsc.runtime.wording import counted
 
 if TYPE_CHECKING:
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from osdsc.io.source import Source
 
 SUFFIXES = (".npy", ".csv", ".parquet")
+
+Columns = Mapping[str, np.ndarray]
+"""`cluster`, and any other columns that a fit or a model gives each row."""
 
 
 def is_folder(uri: str) -> bool:
@@ -55,12 +58,20 @@ def check_output(uri: str, source: Source) -> None:
         raise InputError(f"cannot write {uri}: {parent} is not a folder that you can write to")
 
 
-def check_labels_output(uri: str, source: Source) -> None:
+def check_labels_output(uri: str, source: Source, has_confidence: bool = False) -> None:
     check_output(uri, source)
     if is_folder(uri):
         _check_folder(uri)
-    elif _suffix(uri) == ".npy" and source.spec.keep_columns:
-        raise InputError("--keep-columns needs labels in a .csv or .parquet file")
+    elif _suffix(uri) == ".npy" and (source.spec.keep_columns or has_confidence):
+        raise InputError(
+            f"{'--confidence' if has_confidence else '--keep-columns'} needs labels in a .csv or .parquet file"
+        )
+
+
+def check_clusters_output(uri: str, source: Source) -> None:
+    check_output(uri, source)
+    if is_folder(uri) or Path(uri).suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"{uri}: the table of clusters goes to a .csv or .parquet file")
 
 
 def _suffix(uri: str) -> str:
@@ -69,7 +80,7 @@ def _suffix(uri: str) -> str:
     return suffix
 
 
-def write_labels(uri: str, labels: np.ndarray, table: Table) -> list[str]:
+def write_labels(uri: str, labels: np.ndarray | Columns, table: Table) -> list[str]:
     """`labels` has one entry for every row of the table. Returns notes on what was written."""
     if is_folder(uri):
         start_parts(uri)
@@ -77,22 +88,27 @@ def write_labels(uri: str, labels: np.ndarray, table: Table) -> list[str]:
         finish_parts(uri)
     elif _suffix(uri) == ".npy":
         with storage.replacing(uri) as stream:
-            np.save(stream, labels)
+            np.save(stream, _named(labels)[CLUSTER])
     else:
         return write_frames(uri, [label_frame(labels, table)])
     return []
 
 
-def label_frame(labels: np.ndarray, table: Table) -> pa.Table:
-    """The id or row number, the cluster, and then any kept columns."""
+def _named(labels: np.ndarray | Columns) -> Columns:
+    return {CLUSTER: labels} if isinstance(labels, np.ndarray) else labels
+
+
+def label_frame(labels: np.ndarray | Columns, table: Table) -> pa.Table:
+    """The id or row number, the cluster and what comes with it, and then any kept columns."""
     import pyarrow as pa
 
-    def wrap(numbers: np.ndarray) -> pa.Array:
-        """`pa.array` would import pandas, which takes longer than a small run."""
-        return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)])
-
-    key, values = (ROW, wrap(table.row_numbers)) if table.ids is None else (table.id_name, table.ids)
-    titles, columns = [key if key != CLUSTER else f"input_{key}", CLUSTER], [values, wrap(labels.astype(np.int32))]
+    own = _named(labels)
+    key, values = (ROW, as_arrow(table.row_numbers)) if table.ids is None else (table.id_name, table.ids)
+    titles = [f"input_{key}" if key in own else key, *own]
+    columns = [
+        values,
+        *(as_arrow(cells if cells.dtype.kind == "f" else cells.astype(np.int32)) for cells in own.values()),
+    ]
     if table.kept is not None:
         for title, column in zip(table.kept.column_names, table.kept.columns, strict=True):
             while title in titles:
@@ -161,7 +177,7 @@ def start_parts(folder: str) -> None:
         storage.delete(file.uri)
 
 
-def write_part(folder: str, labels: np.ndarray, table: Table) -> None:
+def write_part(folder: str, labels: np.ndarray | Columns, table: Table) -> None:
     """Named by its first row, so a repeated task replaces its own part, and the names sort in row order."""
     write_frames(storage.join(folder, f"labels-{table.first_row:012}.parquet"), [label_frame(labels, table)])
 

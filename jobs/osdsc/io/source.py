@@ -77,11 +77,14 @@ class Source:
         self.name = spec.path or spec.dataset or "the generated data"
         self.stored_width = reader.n_features
         """Before any row numbers are left out."""
+        if spec.text and (spec.graph or not hasattr(reader, "selection")):
+            raise InputError(f"--text needs a table with named columns, and {self.name} is none")
         with reading(self.name):
             if not (spec.columns or keeps_ids) and reader.n_features > 1 and (ids := self._numbering_columns()):
                 reader.leave_out(ids)
         self.columns, self.doubts = reader.columns._replace(names=reader.feature_names or ()), reader.doubts
         self.n_features, self.feature_names = reader.n_features, reader.feature_names
+        self.vector_columns = reader.selection.vector_columns if hasattr(reader, "selection") else ()
         self.is_sparse, self.row_bytes, self.notes = reader.is_sparse, reader.row_bytes, reader.notes
         self.files = files if spec.path else []
         self.truth_file = None if reader.has_truth_column else spec.truth

@@ -9,6 +9,7 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     field_validator,
     model_validator,
 )
@@ -76,6 +77,9 @@ class DataSpec(Section):
     generate: Generate | None = Field(default=None, description="Synthetic rows.")
 
     id: Name | None = Field(default=None, description="The column that names each row in the labels.")
+    text: Name | None = Field(
+        default=None, description="A column of text that describes the rows. It is never a feature."
+    )
     truth: Name | None = Field(default=None, description="A column or file of true classes, to score against.")
     columns: Names = Field(default=(), description="The feature columns; unset, every numeric one.")
     exclude: Names = Field(default=(), description="Columns that are not features.")
@@ -103,6 +107,8 @@ class DataSpec(Section):
     sheet: Name | None = Field(default=None, description="The sheet of a workbook, by name or position.")
     encoding: str = Field(default="utf-8", description="The encoding of a text file, such as cp1252 or utf-16.")
 
+    _is_described: bool = PrivateAttr(default=False)
+
     @field_validator("encoding")
     @classmethod
     def _check_encoding(cls, encoding: str) -> str:
@@ -124,7 +130,19 @@ class DataSpec(Section):
 
     @property
     def named_columns(self) -> list[str]:
-        return [name for name in (self.id, self.truth, *self.columns, *self.exclude, *self.categories) if name]
+        return [
+            name for name in (self.id, self.text, self.truth, *self.columns, *self.exclude, *self.categories) if name
+        ]
+
+    @property
+    def is_described(self) -> bool:
+        return self._is_described
+
+    def described(self) -> Self:
+        """The same data, read with the columns that are no features but could describe a cluster."""
+        spec = self.model_copy()
+        spec._is_described = True
+        return spec
 
     def relative_to(self, folder: Path) -> Self:
         """The same data with absolute paths, given that relative ones start at `folder`."""

@@ -32,6 +32,9 @@ class Table:
     """Integers or strings, alike in every piece of one source; masked where the class is missing."""
     kept: pa.Table | None = None
     """The columns to write beside the labels."""
+    text: pa.ChunkedArray | None = None
+    beside: pa.Table | None = None
+    """Columns that are no features, to describe the clusters by."""
     id_name: str = "id"
     feature_names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
@@ -84,8 +87,8 @@ class Table:
         return Gaps(len(self), broken.shape[0], by_column, self.skipped)
 
     def row_names(self, rows: np.ndarray) -> list[str]:
-        """What a user calls these rows of the table: their ids, or else their row numbers."""
-        names = (rows + self.first_row).tolist() if self.ids is None else self.ids.take(rows).to_pylist()
+        """What a user calls these ascending rows of the table: their ids, or else their row numbers."""
+        names = (rows + self.first_row).tolist() if self.ids is None else cells_at(self.ids, rows)
         return [str(name) for name in names]
 
     def noting(self, notes: list[str]) -> Table:
@@ -96,7 +99,7 @@ class Table:
     def slice(self, start: int, stop: int) -> Table:
         if start == 0 and stop >= len(self):
             return self
-        beside = {name: getattr(self, name) for name in ("points", "ids", "truth", "kept")}
+        beside = {name: getattr(self, name) for name in ("points", "ids", "truth", "kept", "text", "beside")}
         cut = {name: rows[start:stop] for name, rows in beside.items() if rows is not None}
         return replace(self, first_row=self.first_row + start, **cut)
 
@@ -120,6 +123,34 @@ def skipped_notes(skipped: Counter[str]) -> tuple[str, ...]:
     return (f"Lines that are no rows: {counts}.",) if skipped.keys() - {HEADER} else ()
 
 
+def as_arrow(numbers: np.ndarray) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than a small run."""
+    import pyarrow as pa
+
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+
+
+def cells_at(column: pa.ChunkedArray, rows: np.ndarray) -> list[Any]:
+    """Of ascending rows. Arrow's own `take` would first copy the whole column, and cannot take polars' strings."""
+    cells, start = [], 0
+    for chunk in column.chunks:
+        first, last = np.searchsorted(rows, [start, start + len(chunk)])
+        if first < last:
+            plain = chunk.cast("large_string") if chunk.type == "string_view" else chunk
+            cells += plain.take(as_arrow(rows[first:last] - start)).to_pylist()
+        start += len(chunk)
+    return cells
+
+
+def _joined(parts: list[Any]) -> Any:
+    import pyarrow as pa
+
+    if isinstance(parts[0], pa.Table):
+        return pa.concat_tables(parts, promote_options="permissive")
+    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
+
+
 def concatenate(tables: list[Table]) -> Table:
     """Join consecutive tables. The list is emptied on the way, so that the features are never held twice."""
     first = tables[0]
@@ -129,14 +160,9 @@ def concatenate(tables: list[Table]) -> Table:
     beside["skipped"] = sum((table.skipped for table in tables), Counter[str]())
     if first.truth is not None:
         beside["truth"] = np.concatenate([table.truth for table in tables if table.truth is not None])
-    if first.ids is not None or first.kept is not None:
-        import pyarrow as pa
-
-        if first.ids is not None:
-            chunks = [chunk for table in tables if table.ids is not None for chunk in table.ids.chunks]
-            beside["ids"] = pa.chunked_array(chunks, first.ids.type)
-        if first.kept is not None:
-            beside["kept"] = pa.concat_tables([table.kept for table in tables], promote_options="permissive")
+    for name in "ids", "text", "kept", "beside":
+        if getattr(first, name) is not None:
+            beside[name] = _joined([getattr(table, name) for table in tables])
     if first.is_sparse:
         from scipy import sparse
 

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from osdsc.levels import CLUSTER
+from osdsc.report.clusters import named_clusters
 from osdsc.report.markup import Content, Html, folded, tag
 from osdsc.report.measures import (
     ACCURACY,
@@ -70,19 +72,32 @@ def _best_on_every_input(settings: Sequence[Setting], inputs: Sequence[str], tun
 
 def _one_setting(setting: Setting, *, is_sweep: bool) -> Answer:
     results = setting.results
-    fewest, most = (pick(len(result.sizes) for result in results) for pick in (min, max))
+    fewest, most = (pick(result.n_clusters for result in results) for pick in (min, max))
     clusters = counted(most, "cluster") if fewest == most else f"{fewest:,} to {most:,} clusters"
     rows = results[0].n_rows or sum(results[0].sizes)
     sentences = [f"Only {setting.label} has a result."] if is_sweep else []
+    named = named_clusters(results[0])
+    if largest := [
+        f"“{name}” ({wording.percent(named.sizes[cluster] / rows)})"
+        for cluster in named.clusters[:3]
+        if (name := named.name(cluster))
+    ]:
+        sentences.append(f"The largest {'is' if len(largest) == 1 else 'are'} {_in_a_row(largest)}.")
+    if others := [f"{count:,}" for column, count in results[0].levels.items() if column != CLUSTER]:
+        sentences.append(f"The rows are also grouped into {_in_a_row(others)}.")
     if accuracy := setting.spread(ACCURACY):
         sentences.append(f"They match the known classes on {wording.percent(accuracy.mean)} of rows.")
     if fewest > 1:
-        sizes = [size for result in results for size in result.sizes]
+        sizes = [size for result in results for size in result.sizes if size]
         span = f"{min(sizes):,} to " if min(sizes) < max(sizes) else ""
         sentences.append(f"Each holds {span}{counted(max(sizes), 'row')}.")
     if len(results) > 1:
         sentences.append(f"Figures are the mean and standard deviation of {len(results):,} repeats.")
     return Answer(f"{clusters} in {counted(rows, 'row')}", sentences, setting)
+
+
+def _in_a_row(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _best_score(settings: Sequence[Setting], measure: Measure) -> Answer:
@@ -157,12 +172,17 @@ def tiles(setting: Setting) -> Html:
                 "div",
                 tag("dt", measure.title),
                 tag("dd", with_spread(setting, measure)),
-                tag("dd.why", measure.meaning),
+                tag("dd.why", measure.meaning, _coverage(setting, measure)),
             )
             for measure in (ARI, NMI, SILHOUETTE, TIME, MEMORY, COST)
             if setting.spread(measure)
         ),
     )
+
+
+def _coverage(setting: Setting, measure: Measure) -> str | None:
+    shares = [r.scores.coverage[measure.key] for r in setting.results if r.scores and measure.key in r.scores.coverage]
+    return f"; on {wording.covered(min(shares))}" if shares else None
 
 
 def warnings(settings: Sequence[Setting]) -> Content:
@@ -212,12 +232,12 @@ def _doubts(setting: Setting) -> Iterable[str]:
     if unclustered := max((result.unclustered for result in results), default=0):
         yield f"{counted(unclustered, 'row')} could not be clustered. Such rows get -1, and scores skip them."
     for result in results:
-        if (result.n_components or 0) > 2 * len(result.sizes):
+        if (result.n_components or 0) > 2 * result.n_clusters:
             yield (
                 f"The graph falls into {result.n_components:,} unconnected pieces, far more than the "
-                f"{counted(len(result.sizes), 'cluster')}, so a cluster may hold groups that have no link."
+                f"{counted(result.n_clusters, 'cluster')}, so a cluster may hold groups that have no link."
             )
-    if len({len(result.sizes) for result in results}) > 1:
+    if len({result.n_clusters for result in results}) > 1:
         yield "The repeats found different numbers of clusters, so the data does not settle on one."
     if agreement := setting.spread(ARI):
         if agreement.mean < _CHANCE_ARI:

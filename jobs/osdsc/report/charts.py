@@ -17,6 +17,7 @@ _PALETTE = (
     *("#c9a800", "#ec7fbd", "#96623f", "#7fbf3f", "#55708a", "#a82e86"),
 )
 ACCENT, MUTED = _PALETTE[0], "#98a1ae"
+CALLOUTS_A_SIDE = 11
 _SIDE = 1000  # of the SVG's own coordinates
 
 
@@ -66,6 +67,22 @@ def axis(values: ArrayLike, *, zero: bool = False, log: bool = False, whole: boo
     return Axis(low, high, [(mark, wording.compact(mark)) for mark in marks])
 
 
+class Callout(NamedTuple):
+    x: float
+    y: float
+    content: Content
+    tip: str
+    paint: str
+
+
+def _spaced(heights: np.ndarray, gap: float) -> np.ndarray:
+    """Ascending heights between 0 and 1, moved until they are `gap` apart: the mean of pushing up and pushing down."""
+    steps = gap * np.arange(len(heights))
+    slack = heights - steps
+    level = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
+    return np.clip(level, gap / 2, 1 + gap / 2 - gap * len(heights)) + steps
+
+
 class Plot:
     """Marks on two axes."""
 
@@ -85,9 +102,18 @@ class Plot:
     def area(self, x: ArrayLike, y: ArrayLike, paint: str) -> None:
         self._shapes.append(tag("polygon", points=" ".join(self._places(x, y)), fill=paint, stroke=paint))
 
-    def badge(self, x: float, y: float, text: str, paint: str) -> None:
-        place = f"left:{self._x.share(x):.1%};bottom:{self._y.share(y):.1%};--c:{paint}"
-        self._words.append(tag("span.badge", text, style=place, title=text))
+    def callouts(self, callouts: Sequence[Callout]) -> None:
+        """Name places from the margins, where a label can hide no dot. Beside an axis, only the right one is free."""
+        across = sorted(callouts, key=lambda callout: callout.x)
+        half = 0 if self._y.ticks else len(across) // 2
+        for edge, side, some in (0, "left", across[:half]), (_SIDE, "right", across[half:]):
+            some = sorted(some, key=lambda callout: callout.y)
+            heights = _spaced(self._y.share([callout.y for callout in some]), 1 / CALLOUTS_A_SIDE)
+            for callout, height in zip(some, heights, strict=True):
+                ends = " ".join([f"{edge},{_SIDE * (1 - height):.0f}", *self._places(callout.x, callout.y)])
+                self._shapes.append(tag("polyline.leader", points=ends, stroke=callout.paint))
+                style = f"bottom:{height:.1%};--c:{callout.paint}"
+                self._words.append(tag(f"span.callout.{side}", callout.content, style=style, title=callout.tip))
 
     def html(self, description: str, *, x_title: str | None = None, kind: str = "chart") -> Html:
         x_ticks = [(self._x.share(value), text) for value, text in self._x.ticks]

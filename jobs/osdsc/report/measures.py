@@ -28,10 +28,11 @@ class Measure(NamedTuple):
     show: Callable[[float], str]
     meaning: str
     unit: str | None = None  # set for what is spent, as opposed to a score
+    key: str = ""  # a score's name in `Scores`
 
 
-def _score(name: str) -> Callable[[TrialResult], float | None]:
-    return lambda result: getattr(result.scores, name, None)
+def _score(title: str, key: str, meaning: str, show: Callable[[float], str] = wording.score) -> Measure:
+    return Measure(title, lambda result: getattr(result.scores, key, None), show, meaning, key=key)
 
 
 TIME = Measure("Time", attrgetter("seconds"), wording.duration, "from reading to labels", "seconds")
@@ -39,13 +40,19 @@ TOTAL = Measure("Whole program", attrgetter("total_seconds"), wording.duration, 
 MEMORY = Measure("Peak memory", attrgetter("peak_mb"), wording.memory, "on the main machine", "MB")
 MB_SECONDS = Measure("MB-seconds", attrgetter("mb_seconds"), wording.number, "mean memory times time", "MB·s")
 COST = Measure("Cost", attrgetter("cost"), wording.dollars, "an estimate", "US dollars")
-ARI = Measure("Adjusted Rand", _score("ari"), wording.score, "1 is perfect, 0 is chance")
-ACCURACY = Measure("Accuracy", _score("accuracy"), wording.percent, "one class for each cluster")
-NMI = Measure("NMI", _score("nmi"), wording.score, "shared information")
-RAND = Measure("Rand", _score("rand"), wording.score, "even chance scores high")
-SILHOUETTE = Measure("Silhouette", _score("silhouette"), wording.score, "near 1 is far apart")
+ARI = _score("Adjusted Rand", "ari", "1 is perfect, 0 is chance")
+ACCURACY = _score("Accuracy", "accuracy", "one class for each cluster", wording.percent)
+NMI = _score("NMI", "nmi", "shared information")
+RAND = _score("Rand", "rand", "even chance scores high")
+SILHOUETTE = _score("Silhouette", "silhouette", "near 1 is far apart")
+COVERAGE = Measure(
+    "Rows scored",
+    lambda result: min(result.scores.coverage.values(), default=None) if result.scores else None,
+    wording.percent,
+    "the least that any score covers",
+)
 RECALL = Measure("Recall", attrgetter("recall"), wording.percent, "true neighbours found")
-CLUSTERS = Measure("Clusters", lambda result: len(result.sizes), wording.number, "how many were found")
+CLUSTERS = Measure("Clusters", attrgetter("n_clusters"), wording.number, "how many were found")
 
 
 @dataclass(eq=False)

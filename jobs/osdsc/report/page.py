@@ -8,6 +8,7 @@ from typing import Any
 from osdsc import __version__
 from osdsc.io import storage
 from osdsc.report import answer, clusters, sweep
+from osdsc.report.evidence import evidence
 from osdsc.report.markup import Content, Html, figure, section, tag
 from osdsc.report.measures import Entry, Setting, group, swept_keys
 from osdsc.runtime import wording
@@ -40,8 +41,6 @@ def _body(name: str, entries: Sequence[Entry]) -> Iterator[Content]:
         tag("h1", found.headline),
         tag("p.lede", " ".join(found.sentences)),
     )
-    if found.featured and not keys:
-        yield answer.tiles(found.featured)
     yield answer.warnings(settings)
     if found.featured:
         yield (_sweep(entries, settings, keys, found.featured, found.why_featured) if keys else _single(found.featured))
@@ -62,8 +61,8 @@ def _clustering(setting: Setting) -> Content:
     which = f"The pictures show the repeat with seed {entry.trial.clustering.seed}."
     return [
         tag("p.intro", which) if len(setting.entries) > 1 else None,
-        clusters.overview(entry.result),
-        clusters.details(entry.result),
+        clusters.findings(entry.result),
+        evidence(entry.result, clusters.overview_of(entry.result), clusters.named_clusters(entry.result)),
     ]
 
 
@@ -71,10 +70,10 @@ def _single(setting: Setting) -> Iterator[Content]:
     yield _clustering(setting)
     stages = tag("div.figures", sweep.stage_shares([setting]))
     if len(setting.entries) == 1:
-        yield section("All figures", sweep.results_table([setting], []), stages)
+        yield section("Scores and cost", answer.tiles(setting), sweep.results_table([setting], []), stages)
     else:
         repeats = [Setting({"seed": entry.trial.clustering.seed}, [entry]) for entry in setting.entries]
-        yield section("Each repeat", sweep.results_table(repeats, ["seed"]), stages)
+        yield section("Each repeat", answer.tiles(setting), sweep.results_table(repeats, ["seed"]), stages)
 
 
 def _sweep(
@@ -91,7 +90,7 @@ def _sweep(
 def _record(entry: Entry) -> Html:
     """Enough to make the pictured trial again."""
     trial, result = entry.trial, entry.result
-    given = trial.model_dump(mode="json", include={"data", "model"}, exclude_defaults=True)
+    given = trial.model_dump(mode="json", include={"data", "model", "previous"}, exclude_defaults=True)
     # A preset has defaults of its own, and a setting may undo one of them.
     usual = dict(Clustering(preset=trial.clustering.preset)) | {"preset": None}
     given["clustering"] = {key: value for key, value in trial.clustering if value != usual[key]}

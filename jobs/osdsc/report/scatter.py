@@ -1,18 +1,20 @@
 """Pictures of the sampled rows: the map, and violin and pair plots of a few features."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from osdsc.describe.records import Overview, largest_first
+from osdsc.levels import CLUSTER
 from osdsc.report import charts
-from osdsc.report.charts import Axis, Plot
+from osdsc.report.charts import CALLOUTS_A_SIDE, Axis, Callout, Plot
 from osdsc.report.markup import Content, Html, figure, tag
-from osdsc.report.tsne import tsne
+from osdsc.report.names import Named
 from osdsc.runtime import wording
 from osdsc.runtime.wording import counted
-from osdsc.trials.overview import DESCRIBED_CLUSTERS, Overview
 
+_MOST_COLORS = 40
 _MOST_VIOLINS = 12
 _MOST_PAIRED = 5
 _PAIRED_ROWS = 600
@@ -22,50 +24,69 @@ def cluster_map(overview: Overview) -> Html | None:
     """The sample in two dimensions, coloured by cluster or, at a click, by known class."""
     if not overview.sketch:
         return None
-    labels, n_rows = np.array(overview.labels), sum(overview.sizes)
+    (labels, named), n_rows = _level_to_draw(overview), sum(overview.sizes)
     rows = f"all {counted(n_rows, 'clustered row')}" if len(labels) == n_rows else f"{len(labels):,} sampled rows"
     if len(overview.features) == 2:
         (x_name, across), (y_name, up) = overview.features
         places, x, y = np.column_stack([across, up]), _feature_axis(across), _feature_axis(up)
         note, x_title = f"{y_name} against {x_name}, for {rows}.", x_name
     else:
+        from osdsc.report.tsne import tsne
+
         places = tsne(overview.sketch_points())
         x, y = (Axis(fitted.low, fitted.high) for fitted in map(charts.axis, places.T))
         note, x_title = f"t-SNE of {rows}. Rows that are alike lie close; wide gaps and areas mean little.", None
-    if len(overview.sizes) > DESCRIBED_CLUSTERS:
-        note += " With this many clusters, colours repeat."
+    most = CALLOUTS_A_SIDE * (1 if x_title else 2)
+    if named.level.column != CLUSTER:
+        note += f" It shows the {len(named.clusters):,} groups of the column {named.level.column}."
+    if len(named.clusters) > most:
+        note += f" The {most} largest are named."
 
-    def view(groups: np.ndarray, names: dict[int, str], noun: str) -> Html:
-        plot = Plot(x, y)
+    def view(
+        groups: np.ndarray, noun: str, paint: Callable[[int], str], label: Callable[[int], tuple[str, str]]
+    ) -> Html:
+        plot, callouts, is_wordy = Plot(x, y), list[Callout](), False
         size = float(np.clip(round(200 / len(places) ** 0.5), 5, 10))
-        for index in np.unique(groups).tolist():
-            members = places[groups == index]
-            tip = f"{noun} {names.get(index, 'unknown')}"
-            plot.dots(members[:, 0], members[:, 1], charts.color(index), size=size, tip=tip)
-            left, bottom = _heart(members)
-            visible = x.low < left < x.high and y.low < bottom < y.high
-            if visible and index in names and len(names) <= DESCRIBED_CLUSTERS:
-                plot.badge(left, bottom, names[index], charts.color(index))
-        return plot.html(
-            f"The sampled rows, coloured by {noun}", x_title=x_title, kind="chart.map" if x_title else "map"
-        )
+        present = set(groups.tolist())
+        for index in named.clusters if noun == "cluster" else [at - 1 for at in largest_first(np.bincount(groups + 1))]:
+            if index not in present:
+                continue
+            members, (number, words) = places[groups == index], label(index)
+            tip = " ".join(filter(None, [noun, number, words]))
+            plot.dots(members[:, 0], members[:, 1], paint(index), size=size, tip=tip)
+            if index >= 0 and len(callouts) < most:
+                left, bottom = _heart(members)
+                if x.low < left < x.high and y.low < bottom < y.high:
+                    callouts.append(Callout(left, bottom, [tag("b", number), " ", words], tip, paint(index)))
+                    is_wordy |= bool(words)
+        plot.callouts(callouts)
+        kind = ("chart.map" if x_title else "map") + ".wordy" * is_wordy
+        return plot.html(f"The sampled rows, coloured by {noun}", x_title=x_title, kind=kind)
 
-    by_cluster = view(labels, {cluster: str(cluster) for cluster in overview.labels}, "cluster")
+    by_cluster = view(labels, "cluster", named.paint, lambda cluster: (str(cluster), named.name(cluster)))
     if not any(overview.classes):
         return figure("Map", by_cluster, note=note)
     # A class takes the colour of the cluster that it is paired with, so that only mistakes change colour.
-    known = [
-        (cluster, name) for cluster, name in zip(overview.labels, overview.classes, strict=True) if name is not None
-    ]
-    colors = pair_classes(Counter(known))
+    known = [(c, name) for c, name in zip(labels.tolist(), overview.classes, strict=True) if name is not None]
+    colors = pair_classes(Counter((named.ranks[cluster], name) for cluster, name in known))
     groups = np.array([-1 if name is None else colors[name] for name in overview.classes])
-    by_class = view(groups, {index: name for name, index in colors.items()}, "class")
+    class_names = {index: name for name, index in colors.items()}
+    by_class = view(groups, "class", charts.color, lambda index: ("", class_names.get(index, "unknown")))
     switch = tag(
         "div.switch",
         tag("label", tag("input", type="radio", name="map", checked=""), "Clusters"),
         tag("label", tag("input", type="radio", name="map", id="by-class"), "Known classes"),
     )
     return figure("Map", tag("div.views", switch, by_cluster, by_class), note=note)
+
+
+def _level_to_draw(overview: Overview) -> tuple[np.ndarray, Named]:
+    """The labels of the rows on the map: their clusters, or their parents if those are too many to tell apart."""
+    labels, levels = np.array(overview.labels), overview.levels
+    depth = [level.column for level in levels].index(CLUSTER)
+    while depth and np.count_nonzero(levels[depth].sizes) > _MOST_COLORS:
+        labels, depth = np.array(levels[depth].parents)[labels], depth - 1
+    return labels, Named(levels[depth])
 
 
 def _heart(places: np.ndarray) -> np.ndarray:
@@ -93,12 +114,12 @@ def _feature_axis(values: Sequence[float] | np.ndarray) -> Axis:
     return charts.axis(values[(values >= low - reach) & (values <= high + reach)])
 
 
-def violins(overview: Overview) -> list[Html]:
+def violins(overview: Overview, named: Named) -> list[Html]:
     """Each feature's distribution in each of the largest clusters."""
     labels = np.array(overview.labels)
-    clusters = np.unique(labels)[:_MOST_VIOLINS].tolist()
+    clusters = [cluster for cluster in named.clusters[:_MOST_VIOLINS] if cluster in overview.labels]
     x = Axis(-0.5, len(clusters) - 0.5, [(at, str(cluster)) for at, cluster in enumerate(clusters)])
-    x_title = "cluster" if len(clusters) == len(overview.sizes) else f"the {len(clusters)} largest clusters"
+    x_title = "cluster" if len(clusters) == len(named.clusters) else f"the {len(clusters)} largest clusters"
     figures = []
     for name, values in overview.features:
         y = _feature_axis(values)
@@ -106,10 +127,10 @@ def violins(overview: Overview) -> list[Html]:
         for at, cluster in enumerate(clusters):
             members = np.array(values)[labels == cluster]
             heights, widths = _outline(members, y)
-            plot.area(at + np.r_[widths, -widths[::-1]], np.r_[heights, heights[::-1]], charts.color(cluster))
+            plot.area(at + np.r_[widths, -widths[::-1]], np.r_[heights, heights[::-1]], named.paint(cluster))
             first, median, third = np.quantile(members, [0.25, 0.5, 0.75])
-            plot.line([at, at], [first, third], charts.color(cluster), width=3)
-            plot.dots(at, median, charts.color(cluster), size=9, tip=f"median {wording.number(median)}")
+            plot.line([at, at], [first, third], named.paint(cluster), width=3)
+            plot.dots(at, median, named.paint(cluster), size=9, tip=f"median {wording.number(median)}")
         figures.append(figure(name, plot.html(f"{name} in each cluster", x_title=x_title)))
     return figures
 
@@ -123,7 +144,7 @@ def _outline(values: np.ndarray, y: Axis) -> tuple[np.ndarray, np.ndarray]:
     return heights, 0.42 * density / density.max()
 
 
-def pairs(overview: Overview) -> Html | None:
+def pairs(overview: Overview, named: Named) -> Html | None:
     """Each pair of features, as a triangle of scatter plots."""
     if len(overview.features) < 3:
         return None
@@ -142,7 +163,7 @@ def pairs(overview: Overview) -> Html | None:
         plot = Plot(axes[across], axes[up])
         for cluster in np.unique(labels).tolist():
             members = labels == cluster
-            plot.dots(columns[across][members], columns[up][members], charts.color(cluster), size=4)
+            plot.dots(columns[across][members], columns[up][members], named.paint(cluster), size=4)
         return plot.html(f"{names[up]} against {names[across]}", kind="pair")
 
     side = range(len(names) - 1)

@@ -14,7 +14,15 @@ _SPENT = (measures.TIME, measures.MEMORY, measures.MB_SECONDS, measures.COST)
 _SCORES = (measures.ARI, measures.NMI, measures.SILHOUETTE)
 _COLUMNS = (
     *(measures.CLUSTERS, measures.ARI, measures.NMI, measures.ACCURACY, measures.RAND, measures.SILHOUETTE),
-    *(measures.RECALL, measures.TIME, measures.TOTAL, measures.MEMORY, measures.MB_SECONDS, measures.COST),
+    *(
+        measures.COVERAGE,
+        measures.RECALL,
+        measures.TIME,
+        measures.TOTAL,
+        measures.MEMORY,
+        measures.MB_SECONDS,
+        measures.COST,
+    ),
 )
 _MOST_LINES = 8
 _MOST_BARS = 24

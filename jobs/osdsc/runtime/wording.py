@@ -37,11 +37,21 @@ def compact(value: float) -> str:
     return f"{value + 0.0:,.6g}"
 
 
-def percent(share: float) -> str:
+def percent(share: float, places: int = 1) -> str:
     """Never rounded to none or all."""
-    if 0 < share < 0.001:
-        return "<0.1%"
-    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
+    step = 0.01 / 10**places
+    if 0 < share < step:
+        return f"<{step:.{places}%}"
+    return f">{1 - step:.{places}%}" if 1 - step < share < 1 else f"{share:.{places}%}".replace(".0%", "%")
+
+
+def evidence(share: float) -> str:
+    """No choice is certain, or impossible."""
+    return percent(min(max(share, 1e-9), 1 - 1e-9))
+
+
+def covered(share: float) -> str:
+    return "all rows" if share == 1 else f"{percent(share)} of rows"
 
 
 def duration(seconds: float) -> str:

@@ -111,7 +111,7 @@ def assemble(parts: Iterator[CoarseRows], n_nodes: int, n_edges: int) -> tuple[G
 
 
 def label_tables(
-    coarse: Coarse, labels: NDArray[np.int32], bounds: NDArray[np.int64]
+    coarse: Coarse, labels: NDArray[np.int32], bounds: NDArray[np.int64], *, keep_numbers: bool = False
 ) -> tuple[RDD[NDArray[np.int32]], NDArray[np.int64]]:
     """Every table's labels, from those of the small graph, and the clusters' sizes.
 
@@ -121,7 +121,7 @@ def label_tables(
     moved = coarse.grouped.then(partial(label_region, coarse.offsets, labels, totals))
     sent = Shuffle(moved.map(partial(finish_region, totals, bounds)), len(bounds) - 1)
     sizes = np.sum(sent.collect(), axis=0)[1:]
-    by_size = np.argsort(-sizes, kind="stable")
+    by_size = np.arange(len(sizes)) if keep_numbers else np.argsort(-sizes, kind="stable")
     numbers = np.append(np.argsort(by_size), -1).astype(np.int32)
     return sent.map(lambda table, messages: [numbers[table_labels(bounds, table, messages)]]), sizes[by_size]
 

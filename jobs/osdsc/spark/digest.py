@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -11,44 +10,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc import scores
+from osdsc.describe.sample import Sample
 from osdsc.features.feature_map import FeatureMap
 from osdsc.io.table import Gaps, Table
+from osdsc.levels import NO_LEVELS, Levels, shown
 from osdsc.spark.rows import row_uniforms
 
 _FEWEST_MEASURED = 4096
 _MEASURED_PER_CLUSTER = 64
 
 
-class Sample(NamedTuple):
-    """Clustered rows as they were read. Those whose uniform draw is below a rate are a fair sample at that rate."""
-
-    uniforms: NDArray[np.float64]
-    labels: np.ndarray
-    points: np.ndarray
-    names: np.ndarray
-    truth: np.ndarray | None
-
-    def at(self, rates: float | np.ndarray) -> "Sample":
-        """The sample at one rate, or at a rate for each cluster."""
-        kept = self.uniforms < _row_rates(rates, self.labels)
-        return Sample(*(None if column is None else column[kept] for column in self))  # type: ignore[arg-type]
-
-
 class Digest(NamedTuple):
+    """The sampled rows whose uniform draw is below a rate are a fair sample at that rate."""
+
     gaps: Gaps
     unclustered: int
     contingency: scores.Contingency | None
     sample: Sample
+    uniforms: NDArray[np.float64]
     notes: tuple[str, ...]
 
-    def score(self, rate: float, seed: int, budget: float, space: FeatureMap) -> scores.Scores:
+    def sample_at(self, rates: float | np.ndarray) -> Sample:
+        """At one rate, or at a rate for each of the finest clusters."""
+        return self.sample.take(np.flatnonzero(self.uniforms < _row_rates(rates, self.sample.labels)))
+
+    def score(
+        self, rate: float, seed: int, budget: float, space: FeatureMap, levels: Levels = NO_LEVELS
+    ) -> scores.Scores:
         """The agreement of every row, and the silhouette of the sample at this rate."""
-        sample, n_rows = self.sample.at(rate), self.gaps.rows - self.unclustered
-        found = scores.agreement(self.contingency)
-        found = scores.with_silhouette(
-            found, sample.points, sample.labels, seed, budget=budget, n_rows=n_rows, space=space
-        )
-        return replace(found, unclustered=self.unclustered)
+        sample, n_rows = self.sample_at(rate), self.gaps.rows - self.unclustered
+        found, labels = scores.agreement(self.contingency), shown(levels, sample.labels)
+        found = scores.with_silhouette(found, sample.points, labels, seed, budget=budget, n_rows=n_rows, space=space)
+        return scores.with_coverage(found, self.contingency, self.gaps.rows, self.unclustered)
 
 
 def silhouette_rate(n_rows: int, n_features: int, n_clusters: int, budget: float) -> float:
@@ -57,26 +50,26 @@ def silhouette_rate(n_rows: int, n_features: int, n_clusters: int, budget: float
     return min(1.0, wanted / max(n_rows, 1))
 
 
-def digest_table(table: Table, labels: np.ndarray, rates: float | np.ndarray, seed: int) -> Digest:
+def digest_table(
+    table: Table, labels: np.ndarray, rates: float | np.ndarray, seed: int, levels: Levels = NO_LEVELS
+) -> Digest:
     drawn, truth = row_uniforms(table.row_numbers, seed), table.truth
     kept = np.flatnonzero(labels >= 0)
     unclustered = len(labels) - len(kept)
     kept = kept[drawn[kept] < _row_rates(rates, labels[kept])]
-    names = np.array(table.row_names(kept), object)
-    sample = Sample(drawn[kept], labels[kept], table.points[kept], names, None if truth is None else truth[kept])
-    contingency = None if truth is None else scores.contingency(labels, truth)
-    return Digest(table.gaps(), unclustered, contingency, sample, table.notes)
+    contingency = None if truth is None else scores.contingency(shown(levels, labels), truth)
+    return Digest(table.gaps(), unclustered, contingency, Sample.of(table, labels, kept), drawn[kept], table.notes)
 
 
 def merge_digests(digests: Iterable[Digest]) -> Digest:
-    gaps, unclustered, tables, samples, notes = zip(*digests, strict=True)
-    *plain, truths = zip(*samples, strict=True)
+    gaps, unclustered, tables, samples, uniforms, notes = zip(*digests, strict=True)
     known = tables[0] is not None
     return Digest(
         reduce(operator.add, gaps),
         sum(unclustered),
         scores.Contingency(*map(np.concatenate, zip(*tables, strict=True))) if known else None,
-        Sample._make([*map(np.concatenate, plain), np.ma.concatenate(truths) if known else None]),
+        Sample.join(samples),
+        np.concatenate(uniforms),
         tuple(dict.fromkeys(note for some in notes for note in some)),
     )
 

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,19 +16,32 @@ import psutil
 from numpy.typing import NDArray
 
 from osdsc import scores
+from osdsc.changes import Change
+from osdsc.describe.overview import Describer
+from osdsc.describe.records import Overview
+from osdsc.describe.sample import sample_quotas
 from osdsc.features.feature_map import sample_rows, scoring_space
 from osdsc.io import Source, Table, label_files, read_labels, storage, write_labels
 from osdsc.io.source import Piece
-from osdsc.model import Model, keep_rates, save_embedding
+from osdsc.levels import CLUSTER, Levels
+from osdsc.model import Assignment, Model, keep_rates, save_embedding
 from osdsc.result import Fit
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.spark.digest import Digest, digest_table, merge_digests, silhouette_rate
 from osdsc.spark.exchange import gather, task_errors
+from osdsc.spark.models import build_model
 from osdsc.spark.pipeline import cluster_rows, count_labels
 from osdsc.spark.rows import Rows
 from osdsc.spark.support import check_trial, is_distributed
-from osdsc.trials.in_process import InProcess, input_doubts, open_for_model, open_for_trial
-from osdsc.trials.overview import Overview, sample_overview, sample_quotas
+from osdsc.trials.in_process import (
+    InProcess,
+    input_doubts,
+    load_previous,
+    open_for_model,
+    open_for_trial,
+    save_clusters,
+    save_model,
+)
 from osdsc.trials.result import Findings
 from osdsc.trials.runner import Labeled
 from osdsc.trials.trial import Trial
@@ -65,7 +78,7 @@ class Spark:
         with task_errors():
             with watch.stage("read"):
                 model = Model.load(trial.model) if trial.model else None
-                source = open_for_model(trial.data, model) if model else open_for_trial(trial)
+                source = open_for_model(trial.data_to_read, model) if model else open_for_trial(trial)
                 trial.check_outputs(source)
                 check_trial(trial, source)
             if not is_distributed(trial, source):
@@ -92,14 +105,26 @@ class Spark:
         bounds = np.array([0, *(piece.stop for piece in pieces)])
         return Rows(self._each(light).map(Piece.read), bounds, source.n_features, source.columns)
 
-    def _beside_tables(self, pieces: list[Piece], labels: RDD[NDArray[np.int32]]) -> RDD[tuple[Table, np.ndarray]]:
+    def _beside_tables(self, pieces: list[Piece], assigned: RDD[Assignment]) -> RDD[tuple[Table, Assignment]]:
         shared = self._context.broadcast(pieces)
-        return labels.mapPartitionsWithIndex(lambda index, parts: [(shared.value[index].read(), own) for own in parts])
+        return assigned.mapPartitionsWithIndex(
+            lambda index, parts: [(shared.value[index].read(), own) for own in parts]
+        )
 
     def _fit(self, trial: Trial, source: Source, pieces: list[Piece], watch: Stopwatch) -> LabeledPieces:
-        rows, embedding = self._rows(source, pieces), bool(trial.output.embedding)
-        labels, sizes, fit = cluster_rows(rows, trial.clustering, watch, source.review, embedding=embedding)
-        return LabeledPieces(trial, source, rows.n_rows, self._beside_tables(pieces, labels), sizes, fit)
+        rows, embedding, previous = (
+            self._rows(source, pieces),
+            bool(trial.output.embedding),
+            load_previous(trial, source),
+        )
+        clustered = cluster_rows(rows, trial.clustering, watch, source.review, embedding=embedding, previous=previous)
+        tables = self._beside_tables(pieces, clustered.labels.map(Assignment))
+        if trial.confidence:  # The graph has stayed in the tasks, in another order than the rows, so a model judges.
+            with watch.stage("labels"):
+                shared = self._context.broadcast(build_model(rows, clustered, trial.clustering.seed))
+            tables = tables.map(lambda pair: (pair[0], _assign_table(shared.value, pair[0], True, pair[1].labels)))
+        changes = previous.changes(clustered.fit, clustered.sizes) if previous else []
+        return LabeledPieces(trial, source, rows.n_rows, tables, clustered.sizes, clustered.fit, changes)
 
     def _predict(
         self, trial: Trial, source: Source, pieces: list[Piece], model: Model, watch: Stopwatch
@@ -108,11 +133,13 @@ class Spark:
 
         rows, shared, n_clusters = self._rows(source, pieces), self._context.broadcast(model), model.labels.max() + 1
         with watch.stage("labels"):
-            predicted = rows.tables.map(lambda table: (_predict_table(shared.value, table), table.gaps()))
+            predicted = rows.tables.map(
+                lambda table: (_assign_table(shared.value, table, trial.confidence), table.gaps())
+            )
             predicted.persist(StorageLevel.DISK_ONLY)
-            counted = predicted.map(lambda found: (count_labels(found[0], n_clusters), found[1])).collect()
+            counted = predicted.map(lambda found: (count_labels(found[0].labels, n_clusters), found[1])).collect()
             sizes, gaps = (reduce(operator.add, column) for column in zip(*counted, strict=True))
-        fit = Fit(np.empty(0, np.int32), feature_map=model.feature_map, notes=source.review(gaps))
+        fit = Fit(np.empty(0, np.int32), feature_map=model.feature_map, levels=model.levels, notes=source.review(gaps))
         labeled = self._beside_tables(pieces, predicted.keys())
         return LabeledPieces(trial, source, rows.n_rows, labeled, np.trim_zeros(sizes, "b"), fit)
 
@@ -138,25 +165,25 @@ def _on_driver(trial: Trial, watch: Stopwatch) -> Labeled:
     return replace(labeled, table=labeled.table.noting([note]))
 
 
-def _predict_table(model: Model, table: Table) -> NDArray[np.int32]:
-    return table.all_labels(model.predict(table.usable_points(), table.feature_names, threads=1))
+def _assign_table(model: Model, table: Table, confidence: bool, labels: NDArray[np.int32] | None = None) -> Assignment:
+    return model.assign(table.points, table.feature_names, confidence=confidence, labels=labels, threads=1)
 
 
-def _read_labeled(uri: str, n_rows: int, piece: Piece) -> tuple[Table, np.ndarray]:
+def _read_labeled(uri: str, n_rows: int, piece: Piece) -> tuple[Table, Assignment]:
     table = piece.read()
-    return table, np.where(table.usable, read_labels(uri, table, n_rows), -1)
+    return table, Assignment(np.where(table.usable, read_labels(uri, table, n_rows), -1))
 
 
 def _finish_table(
-    output: str | None, rates: float | np.ndarray, seed: int, labeled: tuple[Table, np.ndarray]
+    output: str | None, rates: float | np.ndarray, seed: int, levels: Levels, labeled: tuple[Table, Assignment]
 ) -> tuple[Digest, Any]:
     """A table's digest, and whatever the driver needs to write its labels into one file."""
-    table, labels = labeled
-    digest = digest_table(table, labels, rates, seed)
+    table, assigned = labeled
+    digest, columns = digest_table(table, assigned.labels, rates, seed, levels), assigned.columns(levels)
     if output and label_files.is_folder(output):
-        label_files.write_part(output, labels, table)
+        label_files.write_part(output, columns, table)
     elif output:
-        return digest, labels if _is_array(output) else label_files.label_frame(labels, table)
+        return digest, columns[CLUSTER] if _is_array(output) else label_files.label_frame(columns, table)
     return digest, None
 
 
@@ -169,9 +196,10 @@ class LabeledPieces:
     trial: Trial
     source: Source
     n_rows: int
-    tables: RDD[tuple[Table, np.ndarray]]
-    sizes: NDArray[np.int64]  # Empty for another tool's labels, which may be huge numbers.
+    tables: RDD[tuple[Table, Assignment]]
+    sizes: NDArray[np.int64]  # Of the finest level. Empty for another tool's labels, which may be huge numbers.
     fit: Fit
+    changes: list[Change] = field(default_factory=list)
     digest: Digest = field(init=False)  # From the last pass, which `save` makes.
     saving_notes: list[str] = field(default_factory=list)
 
@@ -180,12 +208,12 @@ class LabeledPieces:
         findings = Findings(
             n_rows=self.n_rows,
             n_features=self.source.n_features,
-            sizes=self.sizes.tolist(),
+            changes=self.changes,
             unclustered=self.digest.unclustered,
             notes=[*self.source.notes, *self.digest.notes, *self.saving_notes],
             doubts=input_doubts(self.trial, self.source, self.digest.sample.points),
         )
-        return findings.with_fit(self.fit)
+        return findings.with_sizes(self.sizes, self.fit.levels).with_fit(self.fit)
 
     @property
     def _budget(self) -> float:
@@ -197,7 +225,7 @@ class LabeledPieces:
 
     @property
     def _overview_rates(self) -> np.ndarray:
-        return sample_quotas(self.sizes) / np.maximum(self.sizes, 1)
+        return sample_quotas(self.sizes, self.source.n_features) / np.maximum(self.sizes, 1)
 
     @property
     def _model_rates(self) -> np.ndarray:
@@ -207,14 +235,14 @@ class LabeledPieces:
         """The last pass over the input. It writes the labels, and draws the samples for all that follows."""
         trial, output, source = self.trial, self.trial.output.labels, self.source
         rates: Any = self._silhouette_rate
-        if trial.overview and len(self.sizes):
+        if trial.describes and len(self.sizes):
             rates = np.maximum(rates, self._overview_rates)
         if trial.output.model:
             rates = np.maximum(rates, self._model_rates)
         in_parts = output is not None and label_files.is_folder(output)
         row_bytes = 0 if in_parts else _ID_BYTES + 2 * source.row_bytes * trial.data.keep_columns
         sampled = np.sum(rates * self.sizes) if len(self.sizes) else rates * self.n_rows
-        finished = self.tables.map(partial(_finish_table, output, rates, trial.clustering.seed))
+        finished = self.tables.map(partial(_finish_table, output, rates, trial.clustering.seed, self.fit.levels))
         digests = []
 
         def parts() -> Iterator[Any]:
@@ -238,29 +266,26 @@ class LabeledPieces:
     @storage.together()
     def save(self) -> None:
         self.digest = self._write_and_sample()
-        output, fit, sample = self.trial.output, self.fit, self.digest.sample
+        output, fit = self.trial.output, self.fit
         if output.model:
-            sample, seed, names = sample.at(self._model_rates), self.trial.clustering.seed, self.source.feature_names
+            sample, seed = self.digest.sample_at(self._model_rates), self.trial.clustering.seed
+            names = self.source.feature_names
             model = Model.build(sample.points, sample.labels, fit.feature_map, seed=seed, feature_names=names)
-            model.as_read_from(self.source).save(output.model)
+            overview = self.overview if self.trial.data.text else None
+            save_model(output.model, model.of_fit(fit, self.sizes), self.source, overview)
         if output.embedding and (embedding := fit.embedding()) is not None:
             save_embedding(output.embedding, embedding, fit.eigenvalues)
+        if output.clusters:
+            self.saving_notes += save_clusters(output.clusters, self.overview, self.changes)
 
     def score(self) -> scores.Scores:
-        sample, space = self.digest.sample, self.fit.feature_map
-        digest = self.digest._replace(sample=sample._replace(points=space.reshaping.apply(sample.points)))
-        return digest.score(self._silhouette_rate, self.trial.clustering.seed, self._budget, space)
+        seed, fit = self.trial.clustering.seed, self.fit
+        return self.digest.score(self._silhouette_rate, seed, self._budget, fit.feature_map, fit.levels)
 
+    @cached_property
     def overview(self) -> Overview:
-        sample = self.digest.sample.at(self._overview_rates)
-        return sample_overview(
-            sample.labels,
-            sample.points,
-            sizes=self.sizes,
-            ids=sample.names,
-            truth=sample.truth,
-            table=self.digest.contingency,
-            feature_names=self.source.feature_names,
-            categories=self.source.columns.categories,
-            feature_map=self.fit.feature_map,
+        sample, fit = self.digest.sample_at(self._overview_rates), self.fit
+        describer = Describer(
+            sample, self.sizes, fit.feature_map, self.source.columns, fit.levels, self.digest.contingency
         )
+        return describer.overview(self.trial.examples, with_map=self.trial.overview)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,18 +23,22 @@ from pyspark.ml.util import (
     MLWritable,
 )
 from pyspark.sql import DataFrame
-from pyspark.sql.functions import pandas_udf
+from pyspark.sql.functions import col, pandas_udf
 
 from osdsc import model as voting
+from osdsc.changes import Change
 from osdsc.errors import InputError
 from osdsc.io.source import MOST_UNUSABLE
-from osdsc.io.table import Gaps, Table
+from osdsc.io.table import Gaps
+from osdsc.levels import CLUSTER, level_maps, level_sizes
+from osdsc.previous import Previous
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
 from osdsc.spark.exchange import task_errors
 from osdsc.spark.frames import feature_arrays, numbered_rows, share_package, to_matrix
-from osdsc.spark.pipeline import DistributedFit, cluster_rows
-from osdsc.spark.rows import Rows, row_uniforms
+from osdsc.spark.models import build_model
+from osdsc.spark.pipeline import cluster_rows
+from osdsc.trust import Trust
 
 log = logging.getLogger("osdsc")
 
@@ -42,6 +47,9 @@ _SETTING_OF_PARAM = {"k" if name == "n_clusters" else name: name for name in Clu
 
 
 class _SpectralParams(HasFeaturesCol, HasPredictionCol):
+    confidence: Param[bool] = Param(Params._dummy(), "confidence", "Add the columns confidence, runner_up and outlier.")
+    previous: Param[str | None] = Param(Params._dummy(), "previous", "A model file whose clusters keep their numbers.")
+
     def setFeaturesCol(self, value: str) -> Self:
         return self._set(featuresCol=value)
 
@@ -53,6 +61,7 @@ class _SpectralParams(HasFeaturesCol, HasPredictionCol):
 
     def __init__(self) -> None:
         super().__init__()
+        self._setDefault(confidence=False, previous=None)
         self._setDefault(**{name: Clustering.model_fields[key].default for name, key in _SETTING_OF_PARAM.items()})
 
 
@@ -74,7 +83,7 @@ class SpectralClustering(
 ):
     """Clusters a column of vectors or of arrays of numbers, without bringing it to the driver.
 
-    Takes `featuresCol`, `predictionCol`, `k`, and every other clustering setting under its usual name::
+    Takes `featuresCol`, `predictionCol`, `k`, `confidence`, `previous`, and every other clustering setting::
 
         model = SpectralClustering(k=10, n_neighbors=15).fit(frame)
         model.transform(frame).groupBy("prediction").count().show()
@@ -106,19 +115,23 @@ class SpectralClustering(
 
     def _fit(self, dataset: DataFrame) -> SpectralClusteringModel:
         settings = self._settings()
-        _check_free(dataset, self.getPredictionCol())
+        _check_free(dataset, [self.getPredictionCol()])
+        earlier = voting.Model.load(address) if (address := self.getOrDefault("previous")) else None
         with task_errors(), numbered_rows(dataset, self.getFeaturesCol()) as rows:
-            clustered = cluster_rows(rows, settings, Stopwatch(), _review)
-            voters = _build_model(rows, clustered, settings.seed)
-        for doubt in clustered.fit.doubts:
+            previous = Previous.for_rows(earlier, rows.n_features, rows.columns) if earlier else None
+            clustered = cluster_rows(rows, settings, Stopwatch(), _review, previous=previous)
+            voters, fit = build_model(rows, clustered, settings.seed), clustered.fit
+        for doubt in fit.doubts:
             log.warning(doubt)
-        summary = {"clusterSizes": clustered.sizes.tolist(), "eigenvalues": clustered.fit.eigenvalues.tolist()}
-        return self._copyValues(SpectralClusteringModel(voters, **summary))
+        sizes = level_sizes(fit.levels, clustered.sizes)[CLUSTER].tolist()
+        changes = previous.changes(fit, clustered.sizes) if previous else []
+        return self._copyValues(SpectralClusteringModel(voters, sizes, fit.eigenvalues.tolist(), changes))
 
 
-def _check_free(frame: DataFrame, name: str) -> None:
-    if name.lower() in map(str.lower, frame.columns):
-        raise InputError(f"the DataFrame already has a column {name!r}: set another predictionCol")
+def _check_free(frame: DataFrame, names: Iterable[str]) -> None:
+    for name in names:
+        if name.lower() in map(str.lower, frame.columns):
+            raise InputError(f"the DataFrame already has a column {name!r}: rename it, or set another predictionCol")
 
 
 def _review(gaps: Gaps) -> list[str]:
@@ -130,43 +143,46 @@ def _review(gaps: Gaps) -> list[str]:
     return []
 
 
-def _build_model(rows: Rows, clustered: DistributedFit, seed: int) -> voting.Model:
-    rates, bounds = voting.keep_rates(clustered.sizes, clustered.fit.feature_map.width(rows.n_features)), rows.bounds
-    kept = clustered.labels.mapPartitionsWithIndex(
-        lambda table, parts: [_draw(int(bounds[table]), labels, rates, seed) for labels in parts]
-    )
-    numbers, labels = (np.concatenate(part) for part in zip(*kept.collect(), strict=True))
-    return voting.Model.build(rows.take(numbers).points, labels, clustered.fit.feature_map, seed=seed)
-
-
-def _draw(first_row: int, labels: np.ndarray, rates: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    kept = np.flatnonzero((labels >= 0) & (row_uniforms(first_row + np.arange(len(labels)), seed) < rates[labels]))
-    return first_row + kept, labels[kept]
-
-
 class SpectralClusteringModel(Model, _SpectralParams, MLReadable["SpectralClusteringModel"], MLWritable):
     """Labels rows by a vote of the nearest among a bounded sample of the fitted ones. Unusable rows get -1.
 
-    `clusterSizes` counts the fitted rows, and `eigenvalues` are the Laplacian's lowest.
+    `clusterSizes` counts the fitted rows, and `eigenvalues` are the Laplacian's lowest. Straight after a fit with
+    `previous`, `changes` says what became of each cluster.
     """
 
-    def __init__(self, voters: voting.Model, clusterSizes: list[int], eigenvalues: list[float]) -> None:
+    def __init__(
+        self, voters: voting.Model, clusterSizes: list[int], eigenvalues: list[float], changes: Sequence[Change] = ()
+    ) -> None:
         super().__init__()
-        self.voters, self.clusterSizes, self.eigenvalues = voters, clusterSizes, eigenvalues
+        self.voters, self.clusterSizes, self.eigenvalues, self.changes = voters, clusterSizes, eigenvalues, changes
+
+    @property
+    def levels_(self) -> dict[str, np.ndarray]:
+        """By column, coarsest first: the cluster there of each finest cluster. Empty if there is one level."""
+        return level_maps(self.voters.levels, len(self.voters.cluster_sizes)) if self.voters.levels.parents else {}
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        _check_free(dataset, self.getPredictionCol())
+        confidence, label = bool(self.getOrDefault("confidence")), self.getPredictionCol()
+        nothing = voting.Assignment(np.array([self.voters.labels.max()]), Trust.none(1) if confidence else None)
+        kinds = {
+            name: "float" if cells.dtype.kind == "f" else "int"
+            for name, cells in nothing.columns(self.voters.levels).items()
+        }
+        titles = {name: label if name == CLUSTER else name for name in kinds}
+        _check_free(dataset, titles.values())
         context = dataset.sparkSession.sparkContext
         share_package(context)
         shared = context.broadcast(self.voters)
 
         def predict(arrays):  # type: ignore[no-untyped-def]  # Spark would read annotations as the kind of UDF.
             points = to_matrix(pa.array(arrays, pa.list_(pa.float64())), shared.value.n_features)
-            table = Table(points)
-            return pa.array(table.all_labels(shared.value.predict(table.usable_points(), threads=1))).to_pandas()
+            return pa.table(shared.value.predict_columns(points, confidence=confidence, threads=1)).to_pandas()
 
-        labels = pandas_udf(predict, "int")  # type: ignore[call-overload]
-        return dataset.withColumn(self.getPredictionCol(), labels(feature_arrays(dataset, self.getFeaturesCol())))
+        schema = ", ".join(f"{name} {kind}" for name, kind in kinds.items())
+        found = pandas_udf(predict, schema)(feature_arrays(dataset, self.getFeaturesCol()))  # type: ignore[call-overload]
+        together = f"{self.uid}_columns"  # Held in one column first, so that the rows are searched once.
+        parts = {title: col(together)[name] for name, title in titles.items()}
+        return dataset.withColumn(together, found).withColumns(parts).drop(together)
 
     def write(self) -> _ModelWriter:
         return _ModelWriter(self)

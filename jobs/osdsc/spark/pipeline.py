@@ -17,6 +17,7 @@ from osdsc.io.table import Gaps, Table
 from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors
 from osdsc.pipeline import cluster_graph, cluster_neighbors, with_recall
+from osdsc.previous import Previous
 from osdsc.result import Fit, RowMap
 from osdsc.runtime.memory import available_memory
 from osdsc.runtime.stopwatch import Stopwatch
@@ -29,7 +30,7 @@ from osdsc.spark.rows import Rows, RowSample, mapped_rows
 from osdsc.spark.search import Check, Lists, Nodes, Probes, recall, search_regions
 from osdsc.spark.shards import Sharded, shard_lists
 from osdsc.spark.sizing import PROJECTED_DIMS, solve_bytes
-from osdsc.spark.support import check_search
+from osdsc.spark.support import check_previous, check_search
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -54,13 +55,20 @@ def runs_on_mllib(settings: Clustering) -> bool:
 
 
 def cluster_rows(
-    rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]], *, embedding: bool = False
+    rows: Rows,
+    settings: Clustering,
+    watch: Stopwatch,
+    review: Callable[[Gaps], list[str]],
+    *,
+    embedding: bool = False,
+    previous: Previous | None = None,
 ) -> DistributedFit:
     """Cluster the rows. `review` turns the input's gaps into notes, or refuses them before the costly stages.
 
     With `embedding`, a run that could not give one is refused.
     """
     check_search(settings)
+    check_previous(settings, previous is not None)
     if rows.n_rows >= 2**31:
         raise InputError(f"the input has {rows.n_rows:,} rows, and the most that can be clustered is {2**31 - 1:,}")
     settings.check_row_count(rows.n_rows)
@@ -69,6 +77,18 @@ def cluster_rows(
     coarsens = (too_large or settings.coarsen == "spark") and not runs_on_mllib(settings)
     if coarsens and embedding:
         raise InputError("a graph that is coarsened on Spark has no embedding of each row: set coarsen: driver")
+
+    def revise(fit: Fit, row_numbers: np.ndarray | None) -> Fit:
+        """The fit after the previous model, if there is one. Its label i is that of row i, or of `row_numbers[i]`."""
+
+        def read(some: np.ndarray) -> np.ndarray:
+            numbers, places = np.unique(some if row_numbers is None else row_numbers[some], return_inverse=True)
+            return rows.take(numbers.astype(np.int64)).points[places]
+
+        if previous:
+            with watch.stage("labels"):
+                fit = previous.carry_on(fit, read, settings)
+        return replace(fit, network=None)
 
     with thread_pool(settings.threads):
         feature_map, sample, notes = _fit_features(rows, settings, watch, review)
@@ -79,11 +99,11 @@ def cluster_rows(
                 lists, n_regions = _search(rows, feature_map, sample, settings)
             # One region means a few hundred distinct rows at most, which leaves nothing to shrink.
             if runs_on_mllib(settings) and n_regions > 1:
-                clustered = _solve_by_mllib(rows, lists, n_regions, settings, watch)
+                clustered = _spread(rows, revise(_solve_by_mllib(rows, lists, n_regions, settings, watch), None))
             elif coarsens and n_regions > 1:
-                clustered = _solve_coarsened(rows, lists, n_regions, feature_map, memory, settings, watch)
+                clustered = _solve_coarsened(rows, lists, n_regions, feature_map, memory, settings, watch, revise)
             else:
-                clustered = _solve_on_driver(rows, lists, feature_map, settings, watch)
+                clustered = _spread(rows, revise(_solve_on_driver(rows, lists, feature_map, settings, watch), None))
     if settings.solver == "svd" and settings.method == "spectral" and not runs_on_mllib(settings):
         notes.append("The SVD ran on the driver: MLlib's needs a given k, a normalised Laplacian and k-means labels.")
     fit = clustered.fit.in_space(feature_map)
@@ -146,7 +166,7 @@ def _search(rows: Rows, feature_map: FeatureMap, sample: RowSample, settings: Cl
 
 def _solve_on_driver(
     rows: Rows, lists: RDD[Lists], feature_map: FeatureMap, settings: Clustering, watch: Stopwatch
-) -> DistributedFit:
+) -> Fit:
     with watch.stage("neighbors"):
         parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
         joined = join_lists(gather(parts, rows.n_rows * (8 * settings.neighbor_count(rows.n_rows) + 12)), rows.n_rows)
@@ -155,7 +175,7 @@ def _solve_on_driver(
     if len(joined.counts) > 1:
         features = rows.features(joined.rows, feature_map)
         fit = with_recall(cluster_neighbors(joined.neighbors, joined.counts, features, settings, watch), joined.recall)
-    return _spread(rows, fit.for_rows(RowMap(joined.row_nodes)))
+    return fit.for_rows(RowMap(joined.row_nodes))
 
 
 class NeighborLists(NamedTuple):
@@ -204,6 +224,7 @@ def _solve_coarsened(
     memory: int,
     settings: Clustering,
     watch: Stopwatch,
+    revise: Callable[[Fit, np.ndarray], Fit],
 ) -> DistributedFit:
     sharded = _shard(rows, lists, n_regions, settings, watch)
     with watch.stage("affinity"):
@@ -211,20 +232,21 @@ def _solve_coarsened(
     fit = cluster_graph(
         coarse.graph, sharded.typical_scale.dimension, rows.features(coarse.rows, feature_map), settings, watch
     )
+    fit = revise(fit, coarse.rows)
     with watch.stage("labels"):
-        labels, sizes = label_tables(coarse, fit.labels, rows.bounds)
+        labels, sizes = label_tables(
+            coarse, fit.labels, rows.bounds, keep_numbers=bool(fit.next_number or fit.levels.parents)
+        )
     note = f"Coarsened the graph on Spark, from {sum(sharded.region_sizes):,} nodes to {coarse.graph.n_nodes:,}."
     fit = replace(fit, embedding=lambda: None, notes=[note, *fit.notes])
     return DistributedFit(labels, sizes, with_recall(fit, sharded.recall))
 
 
-def _solve_by_mllib(
-    rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch
-) -> DistributedFit:
+def _solve_by_mllib(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Fit:
     from osdsc.spark.thesis import cluster_by_svd
 
     sharded = _shard(rows, lists, n_regions, settings, watch)
-    return _spread(rows, with_recall(cluster_by_svd(sharded, rows.n_rows, settings, watch), sharded.recall))
+    return with_recall(cluster_by_svd(sharded, rows.n_rows, settings, watch), sharded.recall)
 
 
 def _cluster_by_kmeans(rows: Rows, feature_map: FeatureMap, settings: Clustering, watch: Stopwatch) -> DistributedFit:

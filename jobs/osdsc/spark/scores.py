@@ -3,8 +3,6 @@
 A prediction that is null or negative marks an unclustered row, and a label that is null or NaN an unknown class.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
@@ -12,7 +10,7 @@ from pyspark.sql.types import NumericType
 
 from osdsc.errors import InputError
 from osdsc.runtime.threads import thread_pool
-from osdsc.scores import THOROUGH, Contingency, Scores, agreement, with_silhouette
+from osdsc.scores import THOROUGH, Contingency, Scores, agreement, with_coverage, with_silhouette
 from osdsc.spark.digest import silhouette_rate
 from osdsc.spark.exchange import gather, task_errors
 from osdsc.spark.frames import blocks, column, feature_arrays, feature_count
@@ -41,9 +39,9 @@ def score(
     known = [cell for cell in clustered if cell[1] is not None and cell[1] == cell[1]]
     table = Contingency(*(np.array([cell[place] for cell in known]) for place in range(3)))
     n_rows = sum(cell[2] for cell in clustered)
-    scores = replace(agreement(table if labelCol else None), unclustered=sum(cell[2] for cell in cells) - n_rows)
+    scores, n_all = agreement(table if labelCol else None), sum(cell[2] for cell in cells)
     if featuresCol is None:
-        return with_silhouette(scores, None, np.empty(0))
+        return with_coverage(with_silhouette(scores, None, np.empty(0)), table, n_all, n_all - n_rows)
 
     features = feature_arrays(frame, featuresCol)
     dims = feature_count(frame, features)
@@ -54,7 +52,8 @@ def score(
     points, names = (np.concatenate(part) for part in zip(*parts, strict=True))
     labels = np.where(np.isfinite(points).all(axis=1), np.unique(names, return_inverse=True)[1], -1)
     with thread_pool("auto"):
-        return with_silhouette(scores, points, labels, seed, budget=budget, n_rows=n_rows)
+        scores = with_silhouette(scores, points, labels, seed, budget=budget, n_rows=n_rows)
+    return with_coverage(scores, table, n_all, n_all - n_rows)
 
 
 def rand_index(frame: DataFrame, labelCol: str = "label", predictionCol: str = "prediction") -> float:

@@ -17,6 +17,12 @@ def check_trial(trial: Trial, source: Source) -> None:
     """Refuse a trial that Spark cannot run."""
     if trial.task == "fit" and is_distributed(trial, source):
         check_search(trial.clustering)
+        check_previous(trial.clustering, bool(trial.previous))
+
+
+def check_previous(settings: Clustering, has_previous: bool) -> None:
+    if has_previous and settings.method == "kmeans":
+        raise InputError("on Spark, method: kmeans cannot carry on from a previous model: leave out one or the other")
 
 
 def check_search(settings: Clustering) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -10,16 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc import scores
+from osdsc.changes import Change
+from osdsc.describe.records import Overview
 from osdsc.errors import InputError
 from osdsc.features import Matrix
-from osdsc.features.columns import DescribedRows
 from osdsc.features.imputation import Imputer
 from osdsc.features.missing_codes import suspect_codes
 from osdsc.io import DataSpec, Source, Table, open_source, read_labels, storage, write_labels
+from osdsc.io.label_files import write_frames
+from osdsc.levels import NO_LEVELS, Levels, level_columns, shown
 from osdsc.runtime.machine import resident_bytes
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
-from osdsc.trials.overview import Overview, overview_of
 from osdsc.trials.result import Findings, TrialResult
 from osdsc.trials.runner import OnStep, run_trial
 from osdsc.trials.trial import Trial
@@ -27,9 +30,11 @@ from osdsc.trials.trial import Trial
 if TYPE_CHECKING:
     from osdsc.features.feature_map import FeatureMap
     from osdsc.model import Model
+    from osdsc.previous import Previous
     from osdsc.result import Fit
+    from osdsc.trust import Trust
 
-_MODULE_OF_TASK = {"fit": "osdsc.pipeline", "predict": "osdsc.model", "score": "osdsc.features.feature_map"}
+_MODULE_OF_TASK = {"fit": "osdsc.trials.fitting", "predict": "osdsc.model", "score": "osdsc.features.feature_map"}
 
 
 def run_in_process(trial: Trial, on_stage: OnStep = lambda step: None, launched: float | None = None) -> TrialResult:
@@ -63,20 +68,20 @@ def _read_labeled(trial: Trial, labels_uri: str) -> LabeledTable:
 
 
 def _fit(trial: Trial, watch: Stopwatch) -> LabeledTable:
-    from osdsc import pipeline
+    from osdsc.trials.fitting import fit_rows
 
     with watch.stage("read"):
         source = open_for_trial(trial)
         trial.check_outputs(source)
-        table = source.read()
-    cluster = pipeline.cluster_affinity if trial.data.graph else pipeline.cluster_points
-    fit = cluster(
-        table.points if trial.data.graph else DescribedRows(table.usable_points(), source.columns),
-        trial.clustering,
-        watch,
+        previous, table = load_previous(trial, source), source.read()
+    points, columns = (table.points, None) if trial.data.graph else (table.usable_points(), source.columns)
+    fit, trust, changes = fit_rows(
+        points, columns, trial.clustering, watch, previous=previous, confidence=trial.confidence
     )
+    if trust and len(fit.labels) < len(table):
+        trust = trust.among(table.usable)
     labels = fit.labels if len(fit.labels) == len(table) else table.all_labels(fit.labels)
-    return LabeledTable(trial, source, table, labels, fit, fit.feature_map)
+    return LabeledTable(trial, source, table, labels, fit, fit.feature_map, fit.levels, trust, changes)
 
 
 def _predict(trial: Trial, model_uri: str, watch: Stopwatch) -> LabeledTable:
@@ -84,26 +89,33 @@ def _predict(trial: Trial, model_uri: str, watch: Stopwatch) -> LabeledTable:
 
     with watch.stage("read"):
         model = Model.load(model_uri)
-        source = open_for_model(trial.data, model)
+        source = open_for_model(trial.data_to_read, model)
         trial.check_outputs(source)
         table = source.read(for_graph=False)
     with watch.stage("labels"):
-        labels = table.all_labels(
-            model.predict(table.usable_points(), table.feature_names, threads=trial.clustering.threads)
-        )
-    return LabeledTable(trial, source, table, labels, feature_map=model.feature_map)
+        threads = trial.clustering.threads
+        labels, trust = model.assign(table.points, table.feature_names, confidence=trial.confidence, threads=threads)
+    return LabeledTable(trial, source, table, labels, None, model.feature_map, model.levels, trust)
 
 
 def open_for_trial(trial: Trial) -> Source:
-    return open_source(trial.data, fill=trial.clustering.scale != "none")
+    return open_source(trial.data_to_read, fill=trial.clustering.scale != "none")
+
+
+def load_previous(trial: Trial, source: Source) -> Previous | None:
+    if not trial.previous:
+        return None
+    from osdsc.model import Model
+    from osdsc.previous import Previous
+
+    return Previous.for_rows(Model.load(trial.previous), source.n_features, source.columns, is_sparse=source.is_sparse)
 
 
 def open_for_model(data: DataSpec, model: Model) -> Source:
     """The input's columns that the model was fitted to, in the model's order, read and filled as those were."""
     titles, imputer = model.feature_names or (), Imputer(model.medians, model.donors)
-    categories = tuple(titles[place] for place, kind in model.kinds if kind == "categories" and titles)
     data = data.model_copy(
-        update={"missing": data.missing or model.missing, "categories": data.categories or categories}
+        update={"missing": data.missing or model.missing, "categories": data.categories or model.categories}
     )
     # By default a date is no feature, so a file that has nothing else could not be opened without the names.
     source = open_source(data.model_copy(update={"columns": data.columns or titles}) if model.kinds else data, imputer)
@@ -114,9 +126,7 @@ def open_for_model(data: DataSpec, model: Model) -> Source:
     elif not titles and source.n_features < source.stored_width == model.n_features:  # The fit left no id out.
         source = open_source(data, imputer, keeps_ids=True)
     model.find_columns(source.n_features, source.feature_names or (), is_sparse=source.is_sparse)
-    for place, _ in set(source.columns.kinds) ^ set(model.kinds):
-        ours, theirs = (dict(kinds).get(place, "numbers") for kinds in (model.kinds, source.columns.kinds))
-        raise InputError(f"column {source.columns.name(place)!r} holds {theirs}, and the model was fitted to {ours}")
+    model.check_kinds(source.columns)
     return source
 
 
@@ -125,28 +135,49 @@ def input_doubts(trial: Trial, source: Source, rows: Matrix) -> list[str]:
     return [] if trial.data.graph else [*source.doubts * (trial.task == "fit"), *suspect_codes(rows, source.columns)]
 
 
+def save_model(uri: str, model: Model, source: Source, overview: Overview | None) -> None:
+    """With the keywords of `overview`, by which a later fit can name a cluster that is gone."""
+    from osdsc.describe.table import cluster_names
+
+    replace(model.as_read_from(source), names=cluster_names(overview) if overview else {}).save(uri)
+
+
+def save_clusters(uri: str, overview: Overview, changes: list[Change]) -> list[str]:
+    from osdsc.describe.table import cluster_frame
+
+    return write_frames(uri, [cluster_frame(overview, changes)])
+
+
 @dataclass(frozen=True, eq=False)
 class LabeledTable:
     trial: Trial
     source: Source
     table: Table
-    labels: NDArray[np.int32]  # One for each row of the table.
+    labels: NDArray[np.int32]  # One for each row of the table, on the finest level.
     fit: Fit | None = None
     feature_map: FeatureMap | None = None
+    levels: Levels = NO_LEVELS
+    trust: Trust | None = None
+    changes: list[Change] = field(default_factory=list)
     saving_notes: list[str] = field(default_factory=list)
 
     @property
     def findings(self) -> Findings:
-        clustered = self.labels[self.labels >= 0]
         findings = Findings(
             n_rows=len(self.table),
             n_features=None if self.trial.data.graph else self.table.points.shape[1],
-            sizes=[] if self.trial.labels else np.bincount(clustered).tolist(),  # Another tool's labels may be huge.
-            unclustered=len(self.labels) - len(clustered),
+            changes=self.changes,
+            unclustered=int(np.count_nonzero(self.labels < 0)),
             notes=[*self.table.notes, *self.saving_notes],
             doubts=input_doubts(self.trial, self.source, self.table.points),
         )
+        if not self.trial.labels:  # Another tool's labels may be huge.
+            findings = findings.with_sizes(self._sizes, self.levels)
         return findings.with_fit(self.fit) if self.fit else findings
+
+    @cached_property
+    def _sizes(self) -> NDArray[np.int64]:
+        return np.bincount(self.labels + 1)[1:]
 
     @storage.together()
     def save(self) -> None:
@@ -156,7 +187,8 @@ class LabeledTable:
 
             seed, names = self.trial.clustering.seed, table.feature_names
             model = Model.build(table.usable_points(), fit.labels, fit.feature_map, seed=seed, feature_names=names)
-            model.as_read_from(self.source).save(output.model)
+            overview = self.overview if self.trial.data.text else None
+            save_model(output.model, model.of_fit(fit, self._sizes), self.source, overview)
         if fit and output.embedding:
             from osdsc.model import save_embedding
             from osdsc.result import RowMap
@@ -164,38 +196,37 @@ class LabeledTable:
             if (embedding := fit.embedding()) is None:
                 raise InputError("there is no embedding to save: these rows were clustered without eigenvectors")
             save_embedding(output.embedding, RowMap.keeping(table.usable, "rows").spread(embedding, 0), fit.eigenvalues)
+        if output.clusters:
+            self.saving_notes.extend(save_clusters(output.clusters, self.overview, self.changes))
         if output.labels:
-            self.saving_notes.extend(write_labels(output.labels, self.labels, table))
+            columns = level_columns(self.levels, self.labels) | (self.trust._asdict() if self.trust else {})
+            self.saving_notes.extend(write_labels(output.labels, columns, table))
 
     def score(self) -> scores.Scores:
-        points = (
-            None
-            if self.feature_map is None or self.trial.data.graph
-            else self.feature_map.reshaping.apply(self.table.points)
-        )
+        table, is_graph, labels = self.table, self.trial.data.graph, shown(self.levels, self.labels)
         # Another tool may have labelled a row that has no finite features to measure.
-        labels = np.where(self.table.usable, self.labels, -1) if self.trial.labels else self.labels
-        budget = scores.THOROUGH if self.trial.precise_scores else scores.QUICK
-        return scores.score(
+        labels = np.where(table.usable, labels, -1) if self.trial.labels else labels
+        found = scores.score(
             labels,
-            self.table.truth,
-            points,
+            table.truth,
+            None if is_graph else table.points,
             self.trial.clustering.seed,
-            budget=budget,
+            budget=scores.THOROUGH if self.trial.precise_scores else scores.QUICK,
             space=self.feature_map,
             threads=self.trial.clustering.threads,
         )
+        return scores.with_cuts(found, table.points, labels) if is_graph and self.trial.labels else found
 
+    @cached_property
     def overview(self) -> Overview:
-        table, is_graph = self.table, self.trial.data.graph
-        return overview_of(
-            self.labels,
-            self.fit.embedding() if is_graph and self.fit else table.points,
-            seed=self.trial.clustering.seed,
-            ids=table.ids,
-            truth=table.truth,
-            feature_names=table.feature_names,
-            categories=self.source.columns.categories,
-            feature_map=self.feature_map,
-            is_embedding=is_graph,
-        )
+        from osdsc.describe.overview import Describer
+        from osdsc.describe.sample import sample_table
+
+        trial, table, space = self.trial, self.table, self.feature_map
+        if trial.data.graph:
+            embedding = self.fit and self.fit.embedding()
+            table, space = replace(table, points=np.empty((len(table), 0)) if embedding is None else embedding), None
+        sample = sample_table(table, self.labels, trial.clustering.seed)
+        overlaps = None if table.truth is None else scores.contingency(shown(self.levels, self.labels), table.truth)
+        describer = Describer(sample, self._sizes, space, self.source.columns, self.levels, overlaps)
+        return describer.overview(trial.examples, with_map=trial.overview)

@@ -3,12 +3,15 @@
 import traceback
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from osdsc.changes import Change
+from osdsc.describe.records import Overview
 from osdsc.errors import InputError, OsdscError
+from osdsc.levels import CLUSTER, Levels, level_sizes
 from osdsc.runtime.stopwatch import Stage
 from osdsc.scores import Scores
-from osdsc.trials.overview import Overview
 from osdsc.trials.stored import FORMAT, read_record
 from osdsc.trials.trial import Trial
 
@@ -23,7 +26,9 @@ class Findings(BaseModel):
 
     n_rows: int | None = None
     n_features: int | None = None
-    sizes: list[int] = []  # Rows in cluster 0, 1, ...
+    sizes: list[int] = []  # Rows in cluster 0, 1, ... A number that is not in use has none.
+    levels: dict[str, int] = {}  # With several, the clusters in each column of the labels, coarsest first.
+    changes: list[Change] = []  # Since a previous model.
     unclustered: int = 0
     recall: float | None = None
     n_components: int | None = None
@@ -33,6 +38,16 @@ class Findings(BaseModel):
     is_k_weak: bool = False
     notes: list[str] = []  # What was done to the data.
     doubts: list[str] = []  # Why the answer may be poor.
+
+    @property
+    def n_clusters(self) -> int:
+        return sum(map(bool, self.sizes))
+
+    def with_sizes(self, sizes: np.ndarray, levels: Levels) -> Self:
+        """From those of the finest level."""
+        by_level = level_sizes(levels, sizes)
+        counts = {column: int(np.count_nonzero(some)) for column, some in by_level.items() if levels.parents}
+        return self.model_copy(update={"sizes": by_level[CLUSTER].tolist(), "levels": counts})
 
     def with_fit(self, fit: "Fit") -> Self:
         learnt = {

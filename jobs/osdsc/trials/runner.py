@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from typing import Literal, Protocol
 
+from osdsc.describe.records import Overview
 from osdsc.runtime.machine import MemoryMeter, hardware, versions
 from osdsc.runtime.stopwatch import Stage, Stopwatch
 from osdsc.scores import Scores
-from osdsc.trials.overview import Overview
 from osdsc.trials.result import Findings, TrialResult
 from osdsc.trials.trial import Trial
 
@@ -27,6 +27,7 @@ class Labeled(Protocol):
 
     def score(self) -> Scores: ...
 
+    @property
     def overview(self) -> Overview: ...
 
 
@@ -65,7 +66,7 @@ def run_trial(
         result = TrialResult(status="ok", trial=trial, scores=labeled.score(), **dict(labeled.findings))
         result.seconds, result.total_seconds = seconds, time.time() - launched
         result.peak_mb, result.mb_seconds = memory.peak_mb, memory.mean_mb * seconds
-        if trial.overview:
+        if trial.describes:
             on_stage("overview")
             _add_overview(result, labeled)
     except Exception as error:
@@ -80,6 +81,6 @@ def run_trial(
 def _add_overview(result: TrialResult, labeled: Labeled) -> None:
     # The labels are saved and may have cost hours: a picture that fails must not make the trial run again.
     try:
-        result.overview = labeled.overview()
+        result.overview = labeled.overview
     except Exception as error:
-        result.doubts.append(f"The report has no pictures of this clustering: {type(error).__name__}: {error}")
+        result.doubts.append(f"These clusters could not be described: {type(error).__name__}: {error}")

@@ -18,6 +18,8 @@ from osdsc.io.table import Table
 from osdsc.runtime.wording import listed
 
 _BESIDE = "beside a vector; --columns can add it"
+_UNCHOSEN = "not in --columns"
+_MOST_DESCRIBING = 24
 
 
 class Selection:
@@ -26,19 +28,24 @@ class Selection:
     def __init__(self, columns: list[Column], spec: DataSpec, decimal: Decimal = ".", dtype: Any = np.float64) -> None:
         titles = [column.name for column in columns]
         id_place = names.require(spec.id, titles, "--id") if spec.id else None
+        text_place = names.require(spec.text, titles, "--text") if spec.text else None
         truth_place = names.locate_truth(spec.truth, titles)
         reasons = {names.require(name, titles, "--exclude"): "excluded" for name in spec.exclude}
-        reasons |= {place: role for place, role in ((id_place, "id"), (truth_place, "truth")) if place is not None}
+        roles = (text_place, "--text"), (id_place, "id"), (truth_place, "truth")
+        reasons |= {place: role for place, role in roles if place is not None}
         named = {names.require(name, titles, "--categories") for name in spec.categories}
         wanted = list(dict.fromkeys(names.require(name, titles, "--columns") for name in spec.columns))
         if wanted:
-            reasons = dict.fromkeys(set(range(len(titles))) - set(wanted), "not in --columns") | reasons
+            reasons = dict.fromkeys(set(range(len(titles))) - set(wanted), _UNCHOSEN) | reasons
         else:
             reasons = {place: why for place, why in _left_out(columns, reasons).items() if place not in named} | reasons
         places = [place for place in wanted or range(len(titles)) if place not in reasons]
         self.features = [_as_feature(columns[place], place in named) for place in places]
         self.id = None if id_place is None else titles[id_place]
         self.truth = None if truth_place is None else titles[truth_place]
+        self.text = None if text_place is None else titles[text_place]
+        unused = sorted(reasons) if spec.is_described else []
+        self.beside = [titles[at] for at in unused if _can_describe(columns[at], reasons[at])][:_MOST_DESCRIBING]
         self.kept = [title for title in titles if title != self.id] if spec.keep_columns else None
         self.decimal, self.dtype, self._spec, self._titles = decimal, dtype, spec, titles
         self.left_out = {titles[place]: reasons[place] for place in sorted(reasons)}
@@ -79,6 +86,11 @@ class Selection:
         return tuple(column.name for column in self.features) if are_named else None
 
     @property
+    def vector_columns(self) -> tuple[str, ...]:
+        """The feature columns, where one of them is a vector."""
+        return () if self.feature_names else tuple(column.name for column in self.features)
+
+    @property
     def columns(self) -> Columns:
         placed = list(
             zip(accumulate((column.width for column in self.features), initial=0), self.features, strict=False)
@@ -90,7 +102,8 @@ class Selection:
     @property
     def passed_on(self) -> list[str]:
         """The columns that are wanted as they are written."""
-        return list(dict.fromkeys(name for name in (self.id, self.truth, *(self.kept or ())) if name is not None))
+        wanted = self.id, self.truth, self.text, *self.beside, *(self.kept or ())
+        return list(dict.fromkeys(name for name in wanted if name is not None))
 
     @property
     def needed(self) -> list[str]:
@@ -125,6 +138,8 @@ class Selection:
             ids=None if self.id is None else frame[self.id],
             truth=None if self.truth is None else to_classes(frame[self.truth], f"--truth {self.truth}"),
             kept=None if self.kept is None else frame.select(self.kept),
+            text=None if self.text is None else frame[self.text],
+            beside=frame.select(self.beside) if self.beside else None,
             id_name=self.id or "id",
         )
 
@@ -189,6 +204,15 @@ def _as_feature(column: Column, is_category: bool) -> Column:
             raise InputError(f"column {column.name!r} holds text that hardly repeats, so it has no categories to use")
         return Column(column.name, "text", sample=tuple(sorted(values)))
     return column._replace(unit=dates.find_order(column.sample), sample=()) if column.kind == "date" else column
+
+
+def _can_describe(column: Column, reason: str) -> bool:
+    """Dates, numbers and text that repeats can. A column that is excluded stays out of the report too."""
+    if reason not in (column.unused_because, _BESIDE, _UNCHOSEN):
+        return False
+    if column.kind == "text":
+        return len(set(column.sample)) <= 0.9 * len(column.sample)
+    return column.kind == "date" or (column.kind in ("number", "boolean") and not column.unused_because)
 
 
 def _mention(column: Column) -> str:

@@ -25,7 +25,7 @@ from osdsc.runtime.streams import stream
 from osdsc.settings import Clustering
 from osdsc.trust import WITNESSES, mean_distances, others_only
 
-_PROBED_ROWS = 25_000
+_PROBED_ROWS = 16_000
 _PROBED_OF_A_CLUSTER = 24
 _REACH = 1.25  # An earlier row lands on a row of today only if it is about as near as that row's own neighbours.
 _HARDLY = 0.25  # Of the rows that would be expected.

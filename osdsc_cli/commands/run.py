@@ -9,6 +9,7 @@ from osdsc_cli.config.experiment import EMR, load_experiment
 from osdsc_cli.config.yaml_tree import Node
 from osdsc_cli.runs.folder import RUN_ID, default_path
 from osdsc_cli.runs.local import print_plan, run_locally
+from osdsc_cli.runs.series import in_series
 
 
 @click.command()
@@ -72,6 +73,7 @@ def run(
     if detach or cluster_id:
         raise InputError(f"{'--detach' if detach else '--cluster'} is for EMR: it needs an emr section and no --master")
     folder = folder or default_path(experiment.name, run_id)
+    experiment = in_series(experiment, run_id or folder.resolve().name)
     if dry_run:
         print_plan(experiment, folder, as_json)
     else:

@@ -53,7 +53,7 @@ class Config(Section):
     output: Output = Field(default_factory=Output, description="What to save, and where.")
     model: str | None = Field(default=None, description="A saved model. The run then predicts instead of fitting.")
     previous: str | None = Field(
-        default=None, description="A model to carry on from, whose clusters keep their numbers."
+        default=None, description="A model to carry on from, keeping its numbers. With *, the latest."
     )
     confidence: bool = Field(
         default=False, description="Add the columns confidence, runner_up and outlier to the labels."

@@ -25,7 +25,7 @@ from osdsc.io.label_files import is_folder
 from osdsc.trials.receipt import RECEIPT, Receipt
 from osdsc.trials.result import TrialResult
 from osdsc.trials.trial import Output, Trial
-from osdsc_cli.config.experiment import PlannedTrial
+from osdsc_cli.config.experiment import Experiment, PlannedTrial
 from osdsc_cli.runs.record import RunRecord
 from osdsc_cli.runs.tables import Row, result_row, summary_rows, to_csv
 
@@ -125,10 +125,7 @@ class RunFolder:
         return [planned for planned in self.experiment.trials if planned.id not in finished]
 
     def outputs(self, planned: PlannedTrial) -> Output:
-        """The outputs that the config names. Among several trials, each has its id in their names."""
-        if len(self.experiment.trials) == 1:
-            return planned.trial.output
-        return Output(**{name: _numbered(address, planned.id) for name, address in planned.trial.output if address})
+        return trial_outputs(self.experiment, planned)
 
     def receipt(self, planned: PlannedTrial) -> Receipt:
         return Receipt(str(self.trial_folder(planned) / RECEIPT))
@@ -199,6 +196,13 @@ def _take_lock(file: IO[bytes], path: Path) -> bool:
         return os.path.samestat(os.fstat(file.fileno()), (path / RECORD).stat())
     except (BlockingIOError, FileNotFoundError):
         return False
+
+
+def trial_outputs(experiment: Experiment, planned: PlannedTrial) -> Output:
+    """The outputs that the config names. Among several trials, each has its id in their names."""
+    if len(experiment.trials) == 1:
+        return planned.trial.output
+    return Output(**{name: _numbered(address, planned.id) for name, address in planned.trial.output if address})
 
 
 def _numbered(address: str, trial_id: str) -> str:

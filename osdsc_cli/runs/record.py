@@ -34,7 +34,7 @@ class RunRecord(Section):
         if experiment.target != NO_MASTER:
             for planned in experiment.trials:
                 check_trial(planned.trial, sources[planned.trial.data])
-        for model in {planned.trial.model for planned in experiment.trials if planned.trial.model}:
+        for model in {name for each in experiment.trials if (name := each.trial.model or each.trial.previous)}:
             if not (file := storage.stat(model)):
                 raise InputError(f"{model}: no such model file")
             inputs[model] = f"{file.size}-{file.modified}"

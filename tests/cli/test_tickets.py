@@ -42,6 +42,32 @@ def test_clusters_are_named_and_profiled(osdsc, weeks, name):
     assert table.keywords[0].rsplit(", ", 1)[0] in summary
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_a_column_that_only_describes_may_be_missing_or_odd_in_some_files(osdsc, blobs, suffix):
+    frame = pd.read_csv("x.csv").assign(price=np.arange(300) % 50)
+    Path("in").mkdir()
+    for part, some in enumerate([frame[:200], frame[200:].drop(columns="kind").assign(price="n.a.")]):
+        options = {"orient": "records", "lines": True} if suffix == "jsonl" else {"index": False}
+        getattr(some, f"to_{suffix.removesuffix('l')}")(f"in/{part}.{suffix}", **options)
+    osdsc("fit", "in", "--columns", "a,b,c", "-k", 3, "-o", "l.npy", "--clusters", "c.csv")
+    assert "kind: 100% x, against 0% elsewhere" in pd.read_csv("c.csv").traits[0]
+
+
+def test_a_nightly_config_carries_on_from_the_latest_model(osdsc):
+    osdsc("init", "c.yaml", "--example", "nightly")
+
+    def night(run_id, sizes):
+        data = "--set", "data.generate.n=900", "--set", f"data.generate.sizes={sizes}"
+        return osdsc("run", "c.yaml", "--run-id", run_id, *data)
+
+    assert "starts from scratch" in night("z", [5, 4, 3, 2, 1]).stderr
+    assert "5 of 5 clusters keep their numbers" in night("b", [1, 2, 3, 4, 5]).stdout
+    assert pd.read_csv("clusters/b.csv").cluster.tolist() == [4, 3, 2, 1, 0]
+    assert "models/b.npz" in night("c", [1, 2, 3, 4, 5]).stderr
+    assert "models/z.npz" in night("b", [1, 2, 3, 4, 5]).stderr  # A finished run stays what it was.
+    assert "outlier" in pd.read_parquet("labels/c.parquet")
+
+
 def test_a_report_can_be_made_without_any_rows_text(osdsc, weeks):
     osdsc("fit", "week1.parquet", *FIT, "-k", 8, "--report", "r.html", "--examples", 0, "--exclude", "plan")
     page = Path("r.html").read_text()

@@ -8,13 +8,16 @@ import sys
 import time
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as parquet
 import pytest
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.metrics import adjusted_rand_score
 
+from osdsc.model import Model
 from osdsc_cli.emr.plan import requests
 from tests.fake_emr.node import RealNode
+from tests.tickets import tickets
 
 pytestmark = [pytest.mark.emr, pytest.mark.spark]
 
@@ -104,6 +107,20 @@ def test_a_long_lived_cluster_fits_and_then_predicts_without_compiling(user):
     assert adjusted_rand_score(truth, np.concatenate([labels_in("out/trials/0001/labels.parquet"), *predicted])) == 1
     assert compiled and kernel_files(user.node) == compiled
     assert len(user.clusters) == 1
+
+
+def test_a_nightly_run_carries_on_from_a_local_model_and_names_its_outputs(user):
+    for week in 1, 2:
+        tickets(week, 700).drop(columns="topic").to_parquet(f"week{week}.parquet")
+    user.osdsc("fit", "week1.parquet", "-k", "8", "-o", "first.npy", "--model", "models/first.npz")
+    output = {"model": "models/{run_id}.npz", "clusters": "{run_id}.csv", "labels": "s3://bucket/{run_id}/"}
+    data = {"path": "week2.parquet", "id": "id", "text": "text"}
+    user.config(SMALL, data=data, clustering={"n_clusters": 8}, previous="models/*.npz", confidence=True, output=output)
+    assert "7 of 8 clusters keep their numbers; 1 new, 1 gone" in user.run("--run-id", "second").stdout
+    user.wait_for_clusters_to_end()
+    assert pd.read_csv("second.csv", index_col="cluster").change[8] == "new"
+    assert Model.load("models/second.npz").next_number == 9
+    assert "outlier" in pd.read_parquet(io.BytesIO(user.read("s3://bucket/second/labels-000000000000.parquet")))
 
 
 def test_the_cluster_enforces_the_deadline_on_a_job_that_runs_and_on_one_that_never_starts(user, monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 from osdsc.describe.sample import best_of_each
 
 KEYWORDS = 6
-_CHARACTERS = 3_000_000  # Read in all, shared among the texts.
+_CHARACTERS = 2_000_000  # Read in all, shared among the texts.
 _FEWEST_CHARACTERS = 200
 _LONGEST_WORD = 40
 _FEWEST_TEXTS = 2  # A word of one text describes that text, and could give it away.
@@ -20,7 +20,7 @@ _PHRASE_COUNT = 5
 _LEAST_LIFT = 1.5
 _IN_USE = 0.25  # Of a word's usual rate.
 _STEM_LETTERS = 4
-_JOINERS = "\u200c\u200d"  # Inside words, in Persian and the scripts of India.
+_KEPT = "\0'\u200c\u200d"  # The end of a text, the apostrophe, and the joiners of Persian and the scripts of India.
 
 
 class Terms(NamedTuple):
@@ -62,12 +62,15 @@ def _words(texts: Sequence[str | None]) -> list[list[str]]:
     """Runs of letters, digits and marks. Python's \\w lacks the marks, and would break every word of Hindi or Tamil."""
     most = max(_CHARACTERS // max(len(texts), 1), _FEWEST_CHARACTERS)
     starts = [text[:most].rpartition(" ")[0] if text and len(text) > most else text or "" for text in texts]
-    lowered = [unicodedata.normalize("NFKC", text).replace("İ", "i").lower() for text in starts]
-    spaces = {
-        ord(character): character if unicodedata.category(character)[0] in "LMN" or character in _JOINERS else " "
-        for character in set("".join(lowered))
-    } | dict.fromkeys(map(ord, "'\u2019"), "'")
-    return [f" {text.translate(spaces)} ".replace(" '", " ").replace("' ", " ").split() for text in lowered]
+    whole = (
+        unicodedata.normalize("NFKC", "\0".join(text.replace("\0", " ") for text in starts)).replace("İ", "i").lower()
+    )
+    codes = np.frombuffer(whole.replace("\u2019", "'").encode("utf-32-le", "replace"), "<u4")
+    kept = np.zeros(codes.max(initial=0) + 1, "<u4")
+    for code in np.flatnonzero(np.bincount(codes)).tolist():
+        kept[code] = code if unicodedata.category(chr(code))[0] in "LMN" or chr(code) in _KEPT else ord(" ")
+    spaced = kept[codes].tobytes().decode("utf-32-le").split("\0")
+    return [f" {text} ".replace(" '", " ").replace("' ", " ").split() for text in spaced[: len(texts)]]
 
 
 def keywords(found: Terms, labels: np.ndarray, weights: np.ndarray) -> dict[int, list[str]]:

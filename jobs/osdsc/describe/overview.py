@@ -17,6 +17,7 @@ from osdsc.features import Matrix
 from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.feature_map import FeatureMap
 from osdsc.levels import CLUSTER, NO_LEVELS, Levels, level_maps, summed
+from osdsc.runtime.grouping import group_means
 from osdsc.scores import Contingency, silhouette_values
 
 MAP_ROWS = 1500
@@ -146,18 +147,18 @@ class Describer:
 
 def _off_center(space: Matrix, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's squared distance from the mean of its cluster, but for a constant of that cluster."""
-    shares, ones = weights / np.bincount(labels, weights)[labels], np.ones(space.shape[1])
     if _is_sparse(space):
         from scipy import sparse
 
+        shares, ones = weights / np.bincount(labels, weights)[labels], np.ones(space.shape[1])
         centers = sparse.csr_array((shares, (labels, np.arange(len(labels))))) @ space
         rows = np.repeat(np.arange(len(labels)), np.diff(space.indptr))
         products = np.bincount(rows, space.data * centers[labels[rows], space.indices], len(labels))
         return _squared(space) @ ones - 2 * products
-    order = np.argsort(labels, kind="stable")
-    clusters, starts = np.unique(labels[order], return_index=True)
-    centers = np.add.reduceat(space[order] * shares[order, None], starts)
-    return np.einsum("ij,ij->i", space, space - 2 * centers[np.searchsorted(clusters, labels)])
+    centers, _ = group_means(
+        np.ascontiguousarray(space, np.float32), labels.astype(np.int32), labels.max() + 1, weights
+    )
+    return np.einsum("ij,ij->i", space, space - 2 * centers[labels])
 
 
 def _class_name(value: object) -> str | None:

@@ -9,7 +9,7 @@ from osdsc.features import Matrix
 from osdsc.io.table import Table, cells_at
 from osdsc.runtime.streams import stream
 
-_MOST_ROWS = 30_000
+_MOST_ROWS = 20_000
 _MOST_VALUES = 2**23
 _ROWS_OF_A_CLUSTER = (8, 2000)
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from osdsc.describe.records import Overview, Profile, Trait, largest_first
+from osdsc.io.table import as_arrow
 from osdsc.levels import CLUSTER
 from osdsc.runtime import wording
 
@@ -66,8 +69,11 @@ def cluster_frame(overview: Overview, changes: list[Change]) -> pa.Table:
     """With each list as text, so that a spreadsheet can show it."""
     import pyarrow as pa
 
-    def cell(column: str, value: Any) -> Any:
-        return _SEPARATORS.get(column, ", ").join(map(str, value)) if isinstance(value, list) else value
+    def column(name: str, cells: list[Any]) -> pa.Array:
+        if all(isinstance(cell, int) for cell in cells):
+            return as_arrow(np.array(cells, np.int64))
+        joined = [cell if isinstance(cell, str) else _SEPARATORS.get(name, ", ").join(map(str, cell)) for cell in cells]
+        return as_arrow(np.array(joined, object))
 
     columns = cluster_columns(overview, changes)
-    return pa.table({column: [cell(column, value) for value in values] for column, values in columns.items()})
+    return pa.Table.from_arrays([column(*pair) for pair in columns.items()], list(columns))

@@ -158,7 +158,7 @@ def find(pattern: str) -> list[File]:
     with explained("read", pattern):
         if file := stat(pattern):
             return [file]
-        files = _present(_visible(pattern) or (_matching(pattern) if _WILDCARD.search(pattern) else []))
+        files = _present(_visible(pattern) or (matching(pattern) if _WILDCARD.search(pattern) else []))
     if not files:
         if not is_remote(pattern) and Path(pattern).exists():
             raise InputError(f"{pattern} " + ("holds no data files" if Path(pattern).is_dir() else "is not a file"))
@@ -195,7 +195,8 @@ def _visible(folder: str) -> list[File]:
     return [file for file in walk(folder) if not re.search(r"(^|/)[._]", file.uri[top if folder != "." else 0 :])]
 
 
-def _matching(pattern: str) -> list[File]:
+def matching(pattern: str) -> list[File]:
+    """The files that a glob stands for, if any."""
     if not is_remote(pattern):
         matches = glob.glob(pattern, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
         matches = [match for match in matches if not Path(match).name.startswith("_")]

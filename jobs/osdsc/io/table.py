@@ -87,7 +87,7 @@ class Table:
         return Gaps(len(self), broken.shape[0], by_column, self.skipped)
 
     def row_names(self, rows: np.ndarray) -> list[str]:
-        """What a user calls these ascending rows of the table: their ids, or else their row numbers."""
+        """What a user calls these rows of the table: their ids, or else their row numbers."""
         names = (rows + self.first_row).tolist() if self.ids is None else cells_at(self.ids, rows)
         return [str(name) for name in names]
 
@@ -123,24 +123,21 @@ def skipped_notes(skipped: Counter[str]) -> tuple[str, ...]:
     return (f"Lines that are no rows: {counts}.",) if skipped.keys() - {HEADER} else ()
 
 
-def as_arrow(numbers: np.ndarray) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than a small run."""
+def as_arrow(cells: np.ndarray) -> pa.Array:
+    """Numbers, or objects that are strings. `pa.array` would import pandas, which takes longer than a small run."""
     import pyarrow as pa
 
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+    if cells.dtype == object:
+        texts = [text.encode(errors="replace") for text in cells]
+        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+        return pa.LargeStringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(texts)))
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(cells))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(cells.dtype), len(cells), buffers)
 
 
 def cells_at(column: pa.ChunkedArray, rows: np.ndarray) -> list[Any]:
-    """Of ascending rows. Arrow's own `take` would first copy the whole column, and cannot take polars' strings."""
-    cells, start = [], 0
-    for chunk in column.chunks:
-        first, last = np.searchsorted(rows, [start, start + len(chunk)])
-        if first < last:
-            plain = chunk.cast("large_string") if chunk.type == "string_view" else chunk
-            cells += plain.take(as_arrow(rows[first:last] - start)).to_pylist()
-        start += len(chunk)
-    return cells
+    """Of a few rows. Arrow's own `take` would first copy the whole column, and cannot take polars' strings."""
+    return [column[row].as_py() for row in rows.tolist()]
 
 
 def _joined(parts: list[Any]) -> Any:

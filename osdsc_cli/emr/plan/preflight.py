@@ -70,13 +70,15 @@ class Preflight:
         """What the job would refuse as soon as it started."""
         # These import numba, which `osdsc cluster` has no use for.
         from osdsc.model import Model
-        from osdsc.trials.in_process import open_for_model
+        from osdsc.trials.in_process import load_previous, open_for_model
 
         support.check_trial(trial, source)
         if source.truth_file and self._is_new(source.truth_file):
             folder, _, name = storage.find(source.truth_file)[0].uri.rpartition("/")
             if PART.fullmatch(name) and not storage.exists(storage.join(folder, COMPLETE)):
                 raise InputError(f"{folder} holds the labels of a run that did not finish")
+        if trial.previous and self._is_new(trial.previous, trial.data):
+            load_previous(trial, source)
         if trial.model:
             if trial.data.graph or not self._is_new(trial.model, trial.data):
                 return

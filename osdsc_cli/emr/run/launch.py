@@ -25,6 +25,7 @@ from osdsc_cli.emr.run.watch import Watcher
 from osdsc_cli.exit_codes import AWS_FAILED, TERMINATED
 from osdsc_cli.runs.folder import RunFolder, default_path
 from osdsc_cli.runs.record import RunRecord
+from osdsc_cli.runs.series import in_series
 from osdsc_cli.runs.summary import finish_run
 
 START_ATTEMPTS = 5  # While another process is starting the same run.
@@ -54,6 +55,7 @@ def run_on_emr(
     )
     if run_id and not pointer.address.endswith(f"/{run_id}"):
         raise InputError(f"{path} holds the run at {pointer.address}, not {run_id}: choose another folder")
+    experiment = in_series(experiment, pointer.address.rpartition("/")[2])
     if dry_run:
         _print_plan(account, experiment, path, pointer.address, cluster_id, as_json)
         return 0

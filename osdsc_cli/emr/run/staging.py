@@ -43,6 +43,7 @@ class Stager:
             update={
                 "data": self._specs[trial.data],
                 "model": trial.model and self._address(trial.model),
+                "previous": trial.previous and self._address(trial.previous),
                 "output": trial.output.model_copy(update=waiting),
             }
         )

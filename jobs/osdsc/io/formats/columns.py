@@ -106,6 +106,11 @@ class Selection:
         return list(dict.fromkeys(name for name in wanted if name is not None))
 
     @property
+    def optional(self) -> list[str]:
+        """Those that only describe the clusters. Where a file lacks one, or has other values in it, it is empty."""
+        return self.beside if self.kept is None else []
+
+    @property
     def needed(self) -> list[str]:
         return list(dict.fromkeys([*(column.name for column in self.features), *self.passed_on]))
 
@@ -139,7 +144,7 @@ class Selection:
             truth=None if self.truth is None else to_classes(frame[self.truth], f"--truth {self.truth}"),
             kept=None if self.kept is None else frame.select(self.kept),
             text=None if self.text is None else frame[self.text],
-            beside=frame.select(self.beside) if self.beside else None,
+            beside=pa.table({name: _or_empty(frame, name) for name in self.beside}) if self.beside else None,
             id_name=self.id or "id",
         )
 
@@ -204,6 +209,10 @@ def _as_feature(column: Column, is_category: bool) -> Column:
             raise InputError(f"column {column.name!r} holds text that hardly repeats, so it has no categories to use")
         return Column(column.name, "text", sample=tuple(sorted(values)))
     return column._replace(unit=dates.find_order(column.sample), sample=()) if column.kind == "date" else column
+
+
+def _or_empty(frame: pa.Table, name: str) -> Any:
+    return frame[name] if name in frame.schema.names else pa.nulls(len(frame), pa.string())
 
 
 def _can_describe(column: Column, reason: str) -> bool:

@@ -255,7 +255,8 @@ class DelimitedReader(TextReader):
             for column in selection.features
         }
         empty = [title for title in selection.empty if title in file.titles and title not in selection.needed]
-        types |= dict.fromkeys([*selection.passed_on, *empty], pa.string())
+        passed_on = [title for title in selection.passed_on if title in file.titles or title not in selection.optional]
+        types |= dict.fromkeys([*passed_on, *empty], pa.string())
 
         def convert(batch: pa.RecordBatch) -> Table:
             selection.refuse_late(

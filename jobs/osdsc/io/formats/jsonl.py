@@ -90,6 +90,8 @@ class JsonLinesReader(TextReader):
         try:
             return text.cast(kind)
         except pa.ArrowInvalid:
+            if key in self.selection.optional:
+                return pa.nulls(len(text), kind)
             if key == self.selection.truth and self.selection.kept is None:
                 return text
             row = next(row for row, value in enumerate(values) if value is not None and _type_of([value]) != kind)

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate, islice, pairwise, takewhile
 from typing import Any
 from urllib.parse import unquote
@@ -199,7 +199,7 @@ class ParquetReader(Reader):
                 except CellError as error:
                     raise InputError(f"{span.uri}, row {span.start + done + error.row + 1}: {error}") from None
                 if self._passed_on:
-                    columns = [plain(batch[name]) for name in self._passed_on.names]
+                    columns = [self._pass_on(batch, field) for field in self._passed_on]
                     passed_on.append(pa.record_batch(columns, self._passed_on.names).cast(self._passed_on))
                 done += len(batch)
             return blocks, passed_on
@@ -212,11 +212,19 @@ class ParquetReader(Reader):
         frame = pa.Table.from_batches([batch for _, batches in parts for batch in batches], self._passed_on)
         return selection.with_points(points, frame)
 
+    def _pass_on(self, batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+        if field.name not in self.selection.optional:
+            return plain(batch[field.name])
+        with suppress(KeyError, pa.ArrowException):
+            return plain(batch[field.name]).cast(field.type)
+        return pa.nulls(len(batch), field.type)
+
     def _batches(self, span: Span) -> Iterator[pa.RecordBatch]:
         needed = [self._holders.get(name, name) for name in self.selection.needed if name not in self._folder_keys]
         needed = list(dict.fromkeys(needed))
         batch_rows = max(2000 if self.feature_names else 64, BATCH_CELLS // max(1, int(self.row_bytes) // 4))
         with open_parquet(span.uri, self._form) as file:
+            needed = [name for name in needed if name in file.schema.names or name not in self.selection.optional]
             stored = names.as_in(needed, file.schema.names, span.uri)
             for batch in file.batches(span.start, span.stop, stored, batch_rows):
                 batch = batch if stored == needed else batch.rename_columns(needed)

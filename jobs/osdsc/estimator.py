@@ -103,6 +103,8 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         min_clusters: int = _DEFAULT.min_clusters,
         max_clusters: int | None = _DEFAULT.max_clusters,
         min_cluster_size: int = _DEFAULT.min_cluster_size,
+        max_cluster_size: int | None = _DEFAULT.max_cluster_size,
+        levels: bool | tuple[int, ...] = _DEFAULT.levels,
         preset: str | None = _DEFAULT.preset,
         method: str = _DEFAULT.method,
         metric: str = _DEFAULT.metric,
@@ -133,6 +135,8 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         self.min_clusters = min_clusters
         self.max_clusters = max_clusters
         self.min_cluster_size = min_cluster_size
+        self.max_cluster_size = max_cluster_size
+        self.levels = levels
         self.preset = preset
         self.method = method
         self.metric = metric

@@ -21,6 +21,7 @@ from osdsc.labels import Labeling, number_by_size
 from osdsc.labels.assign import assign_labels
 from osdsc.labels.classic import plain_kmeans
 from osdsc.labels.strays import find_strays
+from osdsc.levels import NO_LEVELS, Levels
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.search import find_neighbors
 from osdsc.result import Fit, Network, RowMap
@@ -65,7 +66,7 @@ def cluster_points(
             if nodes.feature_map.sparse and settings.assign_labels == "cut":
                 from osdsc.labels.centroids import settle_text
 
-                labeling = labeling._replace(labels=settle_text(nodes, neighbors, labeling.labels, settings))
+                labeling = settle_text(nodes, neighbors, labeling, settings)
         fit = with_recall(_describe(affinity, solution, labeling, settings, neighbors), recall)
         return fit.for_rows(row_map).in_space(nodes.feature_map)
 
@@ -129,6 +130,7 @@ def _describe(
     affinity: Affinity, solution: Solution, labeling: Labeling, settings: Clustering, neighbors: Neighbors | None = None
 ) -> Fit:
     k, spectrum, notes, doubts = int(labeling.labels.max()) + 1, solution.spectrum, list(labeling.notes), []
+    chosen = labeling.k_evidence[0][0] if labeling.k_evidence and labeling.k_evidence[0][0] in labeling.parents else k
     if affinity.n_components > k:
         how = {"rows": "joined by distance", "given": "grouped by size alone, since no edge says which belong together"}
         notes.append(f"The graph has {affinity.n_components:,} components; they were {how[affinity.origin]}.")
@@ -139,7 +141,9 @@ def _describe(
             f"The eigenvectors are rough (residual {spectrum.residual:.2g}), so labels may vary with the seed."
         )
     if labeling.is_k_weak:
-        doubts.append(f"The evidence for k = {k:,} is weak: the data has other levels too, or none. Try a range of k.")
+        doubts.append(
+            f"The evidence for k = {chosen:,} is weak: the data has other levels too, or none. Try a range of k."
+        )
     if labeling.k_evidence and k == settings.max_clusters:
         doubts.append(f"k = {settings.max_clusters} is the most that was considered: raise max_clusters to try more.")
     fit = Fit(
@@ -150,6 +154,7 @@ def _describe(
         n_components=affinity.n_components,
         k_evidence=list(labeling.k_evidence),
         is_k_weak=labeling.is_k_weak,
+        levels=Levels(labeling.parents, chosen) if labeling.parents else NO_LEVELS,
         notes=notes,
         doubts=doubts,
         network=Network(affinity.graph, RowMap(np.arange(affinity.graph.n_nodes, dtype=np.int32)), neighbors),

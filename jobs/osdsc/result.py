@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from osdsc.features.feature_map import FeatureMap
 from osdsc.graph import Graph
-from osdsc.labels import number_by_size
+from osdsc.labels import number_by_size, parents_by_size
 from osdsc.levels import NO_LEVELS, Levels
 from osdsc.neighbors import Neighbors
 from osdsc.runtime.grouping import take
@@ -76,7 +76,7 @@ class Fit:
     feature_map: FeatureMap = field(default_factory=FeatureMap)
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
-    levels: Levels = NO_LEVELS
+    levels: Levels = NO_LEVELS  # `labels` is the finest.
     network: Network | None = None
     next_number: int = 0
     fates: Mapping[int, int] = field(default_factory=dict)
@@ -95,8 +95,14 @@ class Fit:
     def without(self, left_out: NDArray[np.bool_], what: str) -> "Fit":
         """With the label -1 for these nodes, and the clusters numbered by what is left of them."""
         rows = RowMap.keeping(~left_out, what)
-        labels = rows.spread(number_by_size(self.labels[~left_out]), -1)
-        return replace(self, labels=labels, notes=[*self.notes, *rows.notes])
+        kept = number_by_size(self.labels[~left_out])
+        parents = parents_by_size(self.levels.parents, np.bincount(self.labels[~left_out]))
+        return replace(
+            self,
+            labels=rows.spread(kept, -1),
+            levels=self.levels._replace(parents=parents),
+            notes=[*self.notes, *rows.notes],
+        )
 
     def in_space(self, feature_map: FeatureMap) -> "Fit":
         """Dither serves the graph alone: a model, a score or a report takes the rows as they are."""

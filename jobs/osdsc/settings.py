@@ -19,6 +19,20 @@ PRESETS: dict[str, dict[str, object]] = {
 }
 
 
+def _listed_counts(value: Any) -> list[int]:
+    """The distinct numbers, ascending, of a list or of text such as 25,1000. Nothing for any other value."""
+    parts = (
+        value.split(",")
+        if isinstance(value, str) and "," in value
+        else value
+        if isinstance(value, list | tuple)
+        else ()
+    )
+    if not all(re.fullmatch(r"\s*[1-9]\d{0,9}\s*", str(part)) for part in parts):
+        raise ValueError(f"n_clusters: {value} is no list of levels such as 25,1000; write one number without commas")
+    return sorted({int(part) for part in parts})
+
+
 class Section(BaseModel):
     """A block of settings: immutable, and strict about unknown keys."""
 
@@ -29,11 +43,18 @@ class Clustering(Section):
     """How rows are clustered."""
 
     n_clusters: PositiveInt | Auto = Field(
-        default="auto", description="Number of clusters, auto to choose it, or a range such as 20-100 to choose within."
+        default="auto",
+        description="Number of clusters; auto or a range such as 20-100 chooses it, and 25,1000 gives nested levels.",
     )
     min_clusters: PositiveInt = Field(default=1, description="The fewest clusters that auto considers.")
     max_clusters: PositiveInt | None = Field(default=None, description="The most that it considers; unset, no limit.")
     min_cluster_size: PositiveInt = Field(default=1, description="Smaller groups join a neighbouring cluster.")
+    max_cluster_size: PositiveInt | None = Field(
+        default=None, description="Larger clusters are split; unset, no limit."
+    )
+    levels: bool | tuple[PositiveInt, ...] = Field(
+        default=False, description="With auto, true adds the coarser and finer levels that the data supports."
+    )
     seed: NonNegativeInt = Field(default=0, description="Fixes the labels, whatever the thread count.")
     threads: PositiveInt | Auto = Field(default="auto", description="Threads in this process; auto uses every core.")
     preset: Literal["thesis", "jupsc"] | None = Field(
@@ -123,6 +144,11 @@ class Clustering(Section):
 
     def check_row_count(self, n_rows: int) -> None:
         self.check_count(n_rows, "rows")
+        if self.has_ceiling and n_rows > self.most_clusters * (self.max_cluster_size or n_rows):
+            raise InputError(
+                f"{n_rows:,} rows are too many for {self.most_clusters:,} clusters "
+                f"of max_cluster_size {self.max_cluster_size:,}"
+            )
         if n_rows < (k := self.fewest_clusters) * self.min_cluster_size:
             raise InputError(
                 f"{n_rows:,} rows are too few for {k:,} clusters of min_cluster_size {self.min_cluster_size:,}"
@@ -131,7 +157,7 @@ class Clustering(Section):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, given: Any) -> Any:
-        """A preset and a range of k each stand for several settings."""
+        """A preset, a range of k and a list of k each stand for several settings."""
         if not isinstance(given, dict):
             return given
         if isinstance(given.get("preset"), str):
@@ -140,6 +166,10 @@ class Clustering(Section):
             if given.get("min_clusters", 1) != 1 or given.get("max_clusters") is not None:
                 raise ValueError("a range of n_clusters sets min_clusters and max_clusters; give one or the other")
             given = given | {"n_clusters": "auto", "min_clusters": int(ends[1]), "max_clusters": int(ends[2])}
+        if len(ks := _listed_counts(given.get("n_clusters"))):
+            if given.get("levels"):
+                raise ValueError("a list of n_clusters sets levels; give one or the other")
+            given = given | {"n_clusters": ks[-1], "levels": tuple(ks[:-1]) or False}
         return given
 
     @model_validator(mode="after")
@@ -148,14 +178,26 @@ class Clustering(Section):
             raise ValueError("method: kmeans cannot choose the number of clusters; give n_clusters")
         if self.max_clusters is not None and self.min_clusters > self.max_clusters:
             raise ValueError(f"no k is at least {self.min_clusters:,} and at most {self.max_clusters:,}")
+        if self.levels and (self.levels is True) != (self.n_clusters == "auto"):
+            raise ValueError("levels: true needs n_clusters: auto; with a given k, list the levels, as in 25,1000")
+        if isinstance(self.levels, tuple) and max(self.levels, default=0) >= self.most_clusters:
+            raise ValueError("levels lists coarser levels, so each must be less than n_clusters")
+        if self.min_cluster_size > (self.max_cluster_size or self.min_cluster_size):
+            raise ValueError("min_cluster_size is more than max_cluster_size")
         if self.sigma and self.gamma:
             raise ValueError("sigma and gamma both set the kernel's width; give one")
         if (self.sigma or self.gamma) and self.kernel not in ("gaussian", "laplacian"):
             raise ValueError(f"kernel: {self.kernel} takes no sigma or gamma; they need kernel: gaussian or laplacian")
         if self.kernel == "cosine" and self.metric != "cosine":
             raise ValueError("kernel: cosine needs metric: cosine")
-        if self.min_cluster_size > 1 and (self.assign_labels != "cut" or self.method == "kmeans"):
-            raise ValueError("min_cluster_size needs method: spectral and assign_labels: cut")
+        shaping = {
+            "min_cluster_size": self.min_cluster_size > 1,
+            "max_cluster_size": self.max_cluster_size,
+            "levels": self.levels,
+        }
+        for name, is_set in shaping.items():
+            if is_set and (self.assign_labels != "cut" or self.method == "kmeans"):
+                raise ValueError(f"{name} needs method: spectral and assign_labels: cut")
         if self.solver == "none" and self.assign_labels != "cut":
             raise ValueError(f"assign_labels: {self.assign_labels} needs eigenvectors, and solver: none finds none")
         if self.solver == "none" and self.laplacian == "unnormalized":

@@ -119,6 +119,48 @@ def test_a_min_cluster_size_that_equal_rows_rule_out_is_refused():
         fit(np.repeat([[0.0], [1], [9]], [80, 10, 10], 0), 2, min_cluster_size=40)
 
 
+@pytest.mark.parametrize("k", ["4,60", [60, 4]])
+def test_levels_nest_exactly_and_find_both_truths(rng, k):
+    truth = np.arange(60).repeat(80)
+    points = 400 * np.eye(4, 8)[truth % 4] + 4 * rng.normal(size=(60, 8))[truth] + rng.normal(size=(len(truth), 8))
+    found = fit(points, k, levels=k == "auto")
+    assert ari(found, truth) > 0.95
+    assert adjusted_rand_score(found.levels.parents[4][found.labels], truth % 4) == 1
+    assert found.levels.chosen == found.labels.max() + 1
+
+
+def test_three_levels_nest_and_each_is_numbered_by_size(rng):
+    found = fit(rng.random((3000, 4)), "3,10,50")
+    coarse, middle = (found.levels.parents[k][found.labels] for k in (3, 10))
+    assert len(set(zip(coarse, middle, strict=True))) == 10
+    assert all((np.diff(np.bincount(level)) <= 0).all() for level in (coarse, middle, found.labels))
+
+
+@pytest.mark.parametrize("given", [{"n_clusters": "10,000"}, {"n_clusters": 5, "levels": True}, {"levels": [3]}])
+def test_levels_that_make_no_sense_are_refused(given):
+    with pytest.raises(ValueError, match="levels"):
+        Clustering(**given)
+
+
+def test_under_auto_a_size_cap_splits_only_what_is_too_large(rng):
+    points, truth = blobs(rng, [2500, 900, 300])
+    labels = fit(points, "auto", max_cluster_size=1000).labels
+    assert np.bincount(labels).max() <= 1000
+    assert [len(set(labels[truth == cluster])) for cluster in range(3)] == [3, 1, 1]
+    assert labels.max() == 4
+
+
+@pytest.mark.parametrize(("k", "most"), [(3, 1300), (4, 925), (40, 100)])
+def test_a_size_cap_holds_at_a_given_k(rng, k, most):
+    sizes = np.bincount(fit(blobs(rng, [2500, 900, 300], 3, apart=6)[0], k, max_cluster_size=most).labels)
+    assert len(sizes) == k and 0 < sizes.min() <= sizes.max() <= most
+
+
+def test_a_size_cap_that_cannot_be_met_is_refused_at_once(rng):
+    with pytest.raises(InputError, match="too many for 3 clusters of max_cluster_size 30"):
+        fit(rng.random((100, 2)), 3, max_cluster_size=30)
+
+
 def test_few_nodes_are_left_out_however_many_components_are_small(rng):
     affinity, truth = communities(rng, [600] * 2, 0.03, 0.001)
     found = fit_graph(sparse.block_diag([affinity, cliques(100, 4)[0]]), 2)

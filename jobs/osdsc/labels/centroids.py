@@ -6,7 +6,7 @@ from scipy import sparse
 
 from osdsc.features.nodes import Nodes
 from osdsc.features.sparse import owners
-from osdsc.labels import number_by_size
+from osdsc.labels import Labeling
 from osdsc.neighbors import Neighbors
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
@@ -15,11 +15,10 @@ _SETTLING_ROUNDS = 4
 _BLOCK_SCORES = 2**16
 
 
-def settle_text(
-    nodes: Nodes, neighbors: Neighbors, labels: NDArray[np.int32], settings: Clustering
-) -> NDArray[np.int32]:
-    is_text = _is_like_text(nodes.points, neighbors)
-    return _settle(nodes.points, neighbors, nodes.counts, labels, settings) if is_text else labels
+def settle_text(nodes: Nodes, neighbors: Neighbors, labeling: Labeling, settings: Clustering) -> Labeling:
+    if not _is_like_text(nodes.points, neighbors):
+        return labeling
+    return labeling.renumbered(_settle(nodes.points, neighbors, nodes.counts, labeling.labels, settings), nodes.counts)
 
 
 def _is_like_text(points: sparse.csr_array, neighbors: Neighbors) -> bool:
@@ -56,7 +55,8 @@ def _settle(
 
     for _ in range(_SETTLING_ROUNDS):
         moved = moved_from(labels)
-        if np.bincount(moved, counts, k).min() < settings.min_cluster_size:
+        sizes = np.bincount(moved, counts, k)
+        if sizes.min() < settings.min_cluster_size or sizes.max() > (settings.max_cluster_size or np.inf):
             break
         labels = moved
-    return number_by_size(labels, counts)
+    return labels

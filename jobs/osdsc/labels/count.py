@@ -21,6 +21,7 @@ _WINDOW = 4  # Boundaries up to this many times k, and down to k over it, show t
 _SMALLEST_EIGENVALUE = 0.014
 _RIVAL = 1.25  # A k within this ratio of a better one is the same answer.
 _MARGIN = 0.1  # Of the best value: the width of its plateau.
+_CLEAR_STEP = 0.5  # In the log of the height.
 _SHOWN = 5
 
 
@@ -33,8 +34,8 @@ class Splits(NamedTuple):
     context: Context
     origin: Origin
 
-    def valleys(self, tuning: Tuning) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """What the boundaries say for each k, and the mean log height of the next ones."""
+    def valleys(self, tuning: Tuning) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+        """What the boundaries say for each k, and the mean log heights of the last few kept and of the next few."""
         ks = np.arange(1, len(self.eigengaps) + 1)
         kept = _running(boundary_values(self.boundaries, ks[1:], self.context, tuning))
         weights = size_weights(self.boundaries, ks[1:], tuning)
@@ -48,7 +49,7 @@ class Splits(NamedTuple):
         here = ks - 1
         jumps = np.nan_to_num(mean_height(here, _WINDOW * ks) - mean_height(here // _WINDOW, here))
         values = kept + tuning.jump_weight * jumps + tuning.eigengap_weight * self.eigengaps
-        return values, mean_height(here, (_RIVAL * ks).astype(int))
+        return values, mean_height((here / _RIVAL).astype(int), here), mean_height(here, (_RIVAL * ks).astype(int))
 
 
 class Cuts(NamedTuple):
@@ -57,6 +58,7 @@ class Cuts(NamedTuple):
     ks: NDArray[np.int64]
     values: NDArray[np.float64]
     leave_real_boundaries: NDArray[np.bool_]
+    steps: NDArray[np.float64]  # How much shallower the boundaries get there, if the last ones kept are real.
 
 
 class Count(NamedTuple):
@@ -64,6 +66,7 @@ class Count(NamedTuple):
 
     evidence: tuple[tuple[int, float], ...]
     is_weak: bool
+    levels: tuple[int, ...] = ()  # Other values of k at which the boundaries get clearly shallower.
 
     @property
     def k(self) -> int:
@@ -115,7 +118,7 @@ def splits_of(source: Source) -> Splits:
 
 def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING) -> Cuts:
     lengths = [len(splits.eigengaps) for splits in all_splits]
-    valleys, next_heights = (
+    valleys, last_heights, next_heights = (
         np.concatenate(part, axis=-1) for part in zip(*(splits.valleys(tuning) for splits in all_splits), strict=True)
     )
     shares = Shares(*np.concatenate([splits.shares for splits in all_splits], axis=1))
@@ -124,7 +127,9 @@ def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING) -> Cuts:
     shares = shares._replace(cut=shares.cut * ~is_short, chance=np.where(is_short, 1, shares.chance))
     by_ward = np.repeat([splits.origin == "ward" for splits in all_splits], lengths)
     values = valleys + tuning.count_gain_weight * gains(shares, by_ward, all_splits[0].context, tuning)
-    return Cuts(np.concatenate([np.arange(length) + 1 for length in lengths]), values, next_heights < 0)
+    # Ward's tree is not in order of depth.
+    steps = np.where((last_heights < 0) & ~by_ward & ~is_short, np.nan_to_num(next_heights - last_heights), 0)
+    return Cuts(np.concatenate([np.arange(length) + 1 for length in lengths]), values, next_heights < 0, steps)
 
 
 def find_cuts(problem: Problem) -> Cuts:
@@ -140,18 +145,29 @@ def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
     ks, values = cuts.ks[order], cuts.values[order]
     shortfalls, best = (values[0] - values) / (_MARGIN * max(values[0], 1)), int(ks[0])
     is_open = best > 1 and bool(cuts.leave_real_boundaries[order[0]])
+    steps = cuts.steps[order]
+    if is_open and (steps * (shortfalls < 1)).max() > _CLEAR_STEP:
+        best, is_open = int(ks[(steps * (shortfalls < 1)).argmax()]), False
     if is_open:
         # With no end to the real boundaries, chance decides the peak. The middle of its plateau moves far less.
         plateau, firsts = np.unique(ks, return_index=True)
         weights = np.maximum(1 - shortfalls[firsts], 0) / plateau
         best = round(float(np.exp(np.average(np.log(plateau), weights=weights))))
-    ranked, left = {best: 1.0}, np.ones(len(ks), bool)
-    while (left := left & (np.abs(np.log(ks / next(reversed(ranked)))) > np.log(_RIVAL))).any() and len(
-        ranked
-    ) < _SHOWN:
-        ranked[int(ks[left.argmax()])] = float(np.exp(-_SHOWN * shortfalls[left.argmax()]))
-    evidence = tuple((k, odds / sum(ranked.values())) for k, odds in ranked.items())
-    return Count(evidence, is_open or bool(values[0] < 0) or evidence[0][1] < 1 / 2)
+    rivals = _peaks(ks, best, _RIVAL)[: _SHOWN - 1]
+    odds = np.exp(-_SHOWN * np.append(0, shortfalls[rivals]))
+    evidence = tuple(zip([best, *ks[rivals].tolist()], (odds / odds.sum()).tolist(), strict=True))
+    clear = ks[np.argsort(-steps, kind="stable")[: np.count_nonzero(steps > _CLEAR_STEP)]]
+    is_weak = is_open or bool(values[0] < 0) or evidence[0][1] < 1 / 2
+    return Count(evidence, is_weak, tuple(clear[_peaks(clear, best, 2)].tolist()))
+
+
+def _peaks(ks: NDArray[np.int64], best: int, ratio: float) -> list[int]:
+    """The places of those that are not within a ratio of the best, nor of one before them."""
+    places, left = [], np.ones(len(ks), bool)
+    while (left := left & ((ks > best * ratio) | (ks < best / ratio))).any():
+        places.append(int(left.argmax()))
+        best = int(ks[places[-1]])
+    return places
 
 
 def _running(values: NDArray[np.float64]) -> NDArray[np.float64]:

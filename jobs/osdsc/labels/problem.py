@@ -16,7 +16,7 @@ from osdsc.labels.merging import Tree
 from osdsc.labels.polish import polish
 from osdsc.labels.smoothing import smoothed, ward_tree
 from osdsc.runtime.grouping import group_means
-from osdsc.spectrum import Spectrum
+from osdsc.spectrum import NO_SPECTRUM, Spectrum
 
 WORK_BUDGET = 2e9  # Multiply-adds that one generator may spend.
 _SAMPLED_ROWS = 2**15
@@ -57,9 +57,8 @@ class Problem:
         """The same nodes, uncoarsened, under shorter neighbour lists."""
         if self.hierarchy.parents:
             return []
-        no_vectors = Spectrum(np.empty(0), np.empty((self.graph.n_nodes, 0)))
         return [
-            Problem(self.affinity, Hierarchy([short.graph], []), no_vectors, self.seed, short.dimension, True)
+            Problem(self.affinity, Hierarchy([short.graph], []), NO_SPECTRUM, self.seed, short.dimension, True)
             for short in self.affinity.of_short_lists
         ]
 

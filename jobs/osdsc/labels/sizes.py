@@ -1,34 +1,93 @@
-"""Move boundaries until every cluster has a size that the settings allow."""
+"""Split clusters and move boundaries until every cluster has a size that the settings allow."""
 
 from collections import deque
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
 from osdsc.graph import Graph
-from osdsc.graph.coarsen import contract
+from osdsc.graph.coarsen import coarsen, contract
+from osdsc.labels.merging import Pairs, average_linkage, merge_tree
+from osdsc.labels.polish import carry_down
+from osdsc.runtime.grouping import group_by, inverse
 from osdsc.runtime.kernels import Doubles, Ints, Longs, OutInts, kernel
+from osdsc.runtime.threads import each
 from osdsc.settings import Clustering
+from osdsc.spectrum.solve import surplus_count
 
 
 def within_sizes(graph: Graph, labels: NDArray[np.int32], k: int, settings: Clustering) -> NDArray[np.int32]:
-    """A cluster that is too small grows into its neighbour, which makes that up from the next, and so on."""
-    sizes, fewest = np.bincount(labels, graph.sizes, k), settings.min_cluster_size
-    if sizes.min() >= fewest:
+    """Clusters that are too large are split. Where that makes too many, small ones merge, and then boundaries move."""
+    fewest, most = settings.min_cluster_size, settings.max_cluster_size or np.inf
+    if np.bincount(labels, graph.sizes).max() > most:
+        labels = _split_large(graph, labels, most, settings.seed)
+        k = min(int(labels.max()) + 1, settings.most_clusters if settings.has_ceiling else len(labels))
+
+        def costs(groups: Graph, owners: NDArray[np.int32], pairs: Pairs) -> NDArray[np.float64]:
+            excess = groups.sizes[pairs.ones] + groups.sizes[pairs.others] - most
+            linkage = average_linkage(groups, owners, pairs)
+            return np.where(excess > 0, excess, -1 / linkage)
+
+        labels = merge_tree(graph, labels, costs, k).cut(k)
+    labels = _balanced(graph, labels, k, fewest, most)
+    sizes = np.bincount(labels, graph.sizes, k)
+    if sizes.min() < fewest or sizes.max() > most:
+        limit = f"min_cluster_size {fewest:,}" if sizes.min() < fewest else f"max_cluster_size {most:,}"
+        raise InputError(f"found no {k:,} clusters of {limit}, since equal rows stay together")
+    return labels
+
+
+def _split_large(graph: Graph, labels: NDArray[np.int32], most: float, seed: int) -> NDArray[np.int32]:
+    """Each cluster in the fewest parts that can hold it."""
+    order, starts = group_by(labels, int(labels.max()) + 1)
+    ordered, sizes = contract(graph, inverse(order)), np.bincount(labels, graph.sizes)
+    counts = np.minimum(np.ceil(sizes / most), np.diff(starts)).astype(np.int64)
+
+    def parts_of(cluster: int) -> NDArray[np.int32]:
+        part, count = _consecutive_nodes(ordered, starts[cluster], starts[cluster + 1]), int(counts[cluster])
+        hierarchy = coarsen(part, surplus_count(count), np.random.default_rng(seed), factor=2, fewest_nodes=count)
+        groups = np.arange(hierarchy.graphs[-1].n_nodes, dtype=np.int32)
+        parts = carry_down(hierarchy, merge_tree(hierarchy.graphs[-1], groups, average_linkage, count).cut(count))
+        return _balanced(part, parts, count, 1, most)
+
+    large, firsts = np.flatnonzero(counts > 1).tolist(), np.cumsum(counts) - counts
+    split = firsts[labels].astype(np.int32)
+    for cluster, parts in zip(large, each(parts_of, large), strict=True):
+        split[order[starts[cluster] : starts[cluster + 1]]] += parts
+    return split
+
+
+def _consecutive_nodes(graph: Graph, start: int, stop: int) -> Graph:
+    edges = slice(graph.indptr[start], graph.indptr[stop])
+    indices = graph.indices[edges] - np.int32(start)
+    inside = (indices >= 0) & (indices < stop - start)
+    indptr = np.concatenate([[0], np.cumsum(inside)])[graph.indptr[start : stop + 1] - edges.start]
+    return Graph(
+        indptr, indices[inside], graph.weights[edges][inside], graph.volumes[start:stop], graph.sizes[start:stop]
+    )
+
+
+def _balanced(graph: Graph, labels: NDArray[np.int32], k: int, fewest: float, most: float) -> NDArray[np.int32]:
+    """A cluster of the wrong size trades with its neighbour, which makes that up from the next, and so on."""
+    sizes = np.bincount(labels, graph.sizes, k)
+    if fewest <= sizes.min() and sizes.max() <= most:
         return labels
     labels, clusters = labels.copy(), contract(graph, labels, k)
     for _ in range(4 * k):
-        if sizes.min() >= fewest or sizes.max() <= fewest:
+        if sizes.max() > most > sizes.min():
+            path = _path(clusters, int(sizes.argmax()), sizes < most)
+            amount = min(sizes[path[0]] - most, most - sizes[path[-1]])
+        elif sizes.min() < fewest < sizes.max():
+            path = _path(clusters, int(sizes.argmin()), sizes > fewest)[::-1]
+            amount = min(sizes[path[0]] - fewest, fewest - sizes[path[-1]])
+        else:
             break
-        path = _path(clusters, int(sizes.argmin()), sizes > fewest)
-        amount = min(fewest - sizes[path[0]], sizes[path[-1]] - fewest)
-        for taker, giver in zip(path[-2::-1], path[:0:-1], strict=True):
+        for giver, taker in pairwise(path):
             amount = _grow(graph.indptr, graph.indices, graph.sizes, labels, taker, giver, amount)
             sizes[taker] += amount
             sizes[giver] -= amount
-    if sizes.min() < fewest:
-        raise InputError(f"found no {k:,} clusters of min_cluster_size {fewest:,}, since equal rows stay together")
     return labels
 
 

@@ -12,3 +12,6 @@ class Spectrum(NamedTuple):
     values: NDArray[np.float64]
     vectors: NDArray[np.float64]
     residual: float | None = None
+
+
+NO_SPECTRUM = Spectrum(np.empty(0), np.empty((0, 0)))

@@ -12,7 +12,7 @@ from osdsc.graph import Graph
 from osdsc.graph.coarsen import SOLVED_NODES, Hierarchy, coarsen, contract
 from osdsc.graph.components import Affinity
 from osdsc.settings import Clustering
-from osdsc.spectrum import Spectrum, multilevel
+from osdsc.spectrum import NO_SPECTRUM, Spectrum, multilevel
 
 NODES_PER_CLUSTER = 16
 _GIVEN_NODES = 50_000  # A user's graph may have no geometry, and then coarsening mixes its clusters.
@@ -59,7 +59,7 @@ def _shrink(affinity: Affinity, settings: Clustering, rng: np.random.Generator) 
 
 def solve(graph: Graph, count: int, settings: Clustering, rng: np.random.Generator) -> Spectrum:
     if settings.solver == "none":
-        return Spectrum(np.empty(0), np.empty((graph.n_nodes, 0)))
+        return NO_SPECTRUM
     count = min(count, graph.n_nodes)
     if settings.solver == "multilevel":
         return multilevel.lowest_eigenvectors(_with_masses(graph, settings), count, rng)

@@ -119,7 +119,7 @@ def test_a_min_cluster_size_that_equal_rows_rule_out_is_refused():
         fit(np.repeat([[0.0], [1], [9]], [80, 10, 10], 0), 2, min_cluster_size=40)
 
 
-@pytest.mark.parametrize("k", ["4,60", [60, 4]])
+@pytest.mark.parametrize("k", ["4,60", [60, 4], "auto"])
 def test_levels_nest_exactly_and_find_both_truths(rng, k):
     truth = np.arange(60).repeat(80)
     points = 400 * np.eye(4, 8)[truth % 4] + 4 * rng.normal(size=(60, 8))[truth] + rng.normal(size=(len(truth), 8))

@@ -8,7 +8,7 @@ from osdsc.graph.components import Affinity
 from osdsc.labels import Labeling, classic, number_by_size
 from osdsc.labels.candidates import best_of, candidates
 from osdsc.labels.count import NODES_PER_LEAF, Count, find_cuts, rank_counts
-from osdsc.labels.levels import coarser_levels
+from osdsc.labels.levels import coarser_levels, levels_among_components
 from osdsc.labels.problem import Problem
 from osdsc.labels.sizes import within_sizes
 from osdsc.settings import Clustering
@@ -21,7 +21,10 @@ _BY_MIXTURE = "The clusters touch and look Gaussian, so a Gaussian mixture drew 
 def assign_labels(affinity: Affinity, solution: Solution, settings: Clustering) -> Labeling:
     ladder = problems(affinity, solution, settings)
     count = _choose_count(ladder, settings) if settings.n_clusters == "auto" else Count((), False)
-    asked = count.levels if settings.levels is True else settings.levels or ()
+    asked = settings.levels or ()
+    if asked is True:
+        apart = levels_among_components(affinity, settings.seed)
+        asked = (*count.levels, *(k for k in apart if settings.min_clusters <= k < count.k))
     *coarser, k = sorted({count.k if count.evidence else settings.most_clusters, *asked})
     labeling = _partition(ladder, solution, k, settings)
 

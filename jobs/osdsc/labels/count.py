@@ -146,8 +146,9 @@ def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
     shortfalls, best = (values[0] - values) / (_MARGIN * max(values[0], 1)), int(ks[0])
     is_open = best > 1 and bool(cuts.leave_real_boundaries[order[0]])
     steps = cuts.steps[order]
-    if is_open and (steps * (shortfalls < 1)).max() > _CLEAR_STEP:
-        best, is_open = int(ks[(steps * (shortfalls < 1)).argmax()]), False
+    ends = np.flatnonzero((steps > _CLEAR_STEP) & (ks > best) & (values > values[0] / 2))
+    if is_open and len(ends):
+        best, is_open = int(ks[ends[steps[ends].argmax()]]), False
     if is_open:
         # With no end to the real boundaries, chance decides the peak. The middle of its plateau moves far less.
         plateau, firsts = np.unique(ks, return_index=True)

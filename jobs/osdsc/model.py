@@ -236,11 +236,14 @@ class Model:
             in_blocks(map_block, points.shape[0], int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)))
 
     def features(self, rows: Any, columns: list[int] | slice) -> Any:
-        """The columns that `find_columns` found, with those that narrow sparse rows never reach."""
-        rows = rows[:, columns]
-        if rows.shape[1] < self.n_features:
-            rows.resize(rows.shape[0], self.n_features)
-        return rows
+        """The model's columns of some rows. Rows are zero in any that lie beyond their width, as sparse ones may."""
+        width = self.n_features if isinstance(columns, slice) else max(columns) + 1
+        if rows.shape[1] < width:
+            from scipy import sparse
+
+            rows = sparse.csr_array(rows, copy=True)
+            rows.resize(rows.shape[0], width)
+        return rows[:, columns]
 
     def check_kinds(self, columns: Columns, places: list[int] | slice = slice(None)) -> None:
         fitted, found = dict(self.kinds), dict(columns.kinds)

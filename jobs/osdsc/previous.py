@@ -72,6 +72,11 @@ class Previous(NamedTuple):
 
     @classmethod
     def for_rows(cls, model: Model, width: int, columns: Columns, *, is_sparse: bool = False) -> "Previous":
+        # A LIBSVM file names only the columns that it uses.
+        if model.feature_map.sparse and columns.names and model.feature_names:
+            place_of = {name: place for place, name in enumerate(columns.names)}
+            if not place_of.keys().isdisjoint(model.feature_names):
+                return cls(model, [place_of.get(name, width) for name in model.feature_names])
         try:
             places = model.find_columns(width, columns.names, is_sparse=is_sparse)
             model.check_kinds(columns, places)

@@ -23,6 +23,7 @@ EXACT = math.inf
 _AGREEMENTS = ("rand", "ari", "nmi", "accuracy")
 _CUTS = ("modularity", "conductance")
 _PAIR_OVERHEAD = 100  # the square root and the sums of one distance, in multiply-adds
+_MOST_SAMPLED_PAIRS = 1e8  # the standard error is then about 0.001, and halving it takes 16 times as many
 _MIN_QUERIES = 128
 _MIN_REFERENCES = 32  # a cluster; with fewer, noise decides which other cluster is nearest
 _BLOCK_QUERIES = 128
@@ -258,6 +259,7 @@ def _draw(
     n_rows = len(clusters)
     if n_rows**2 <= pairs:
         return np.arange(n_rows), np.argsort(clusters, kind="stable")
+    pairs = min(pairs, _MOST_SAMPLED_PAIRS)
     rates = np.maximum(math.sqrt(2 * pairs) / n_rows, _MIN_REFERENCES / sizes).astype(np.float32)
     references = np.flatnonzero(rng.random(n_rows, np.float32) < rates[clusters])
     n_queries = min(n_rows, max(_MIN_QUERIES, int(pairs / len(references))))

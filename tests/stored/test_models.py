@@ -30,3 +30,12 @@ def test_a_pyspark_pipeline_gives_the_same_labels_and_fits_again(stored, monkeyp
     script = Path(__file__).with_name("load_pipeline.py")
     done = subprocess.run([sys.executable, "-P", script, stored / "pyspark-ml"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("rows", ["standardised-new.csv", "projected-new.csv", "sparse-new.libsvm"])
+def test_a_model_serves_as_the_previous_one(osdsc, read_csv, rows):
+    name = rows.partition("-")[0]
+    expected = [row["cluster"] for row in read_csv(f"models/{name}-labels.csv")]
+    options = "-k", len(set(expected)), "--set", "n_neighbors=2", "--confidence"
+    osdsc("fit", f"models/{rows}", "--previous", f"models/{name}.npz", *options, "-o", "labels.csv")
+    assert [row["cluster"] for row in read_csv("labels.csv")] == expected

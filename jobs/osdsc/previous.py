@@ -95,7 +95,8 @@ class Previous(NamedTuple):
 
 def _carry_on(fit: Fit, model: Model, read: Read, settings: Clustering) -> Fit:
     first_unused = model.next_number
-    if not (fit.levels.parents and model.levels.parents):  # Then only the column `cluster` carries on.
+    are_same = isinstance(settings.levels, bool) or fit.levels.parents.keys() == model.levels.parents.keys()
+    if not (fit.levels.parents and model.levels.parents and are_same):  # Then only the column `cluster` carries on.
         model, fit = model.flattened(), _from_chosen_level(fit)
     ties = _tie(fit, model, read, settings.seed)
     groups = _revised(fit, ties, settings)

@@ -116,6 +116,22 @@ def test_a_model_carries_its_levels(osdsc, blobs, chosen, columns):
     assert (labels.to_numpy() == (np.c_[blobs, coarse] if chosen == 3 else np.c_[coarse, blobs])).all()
 
 
+def test_levels_reach_the_labels_the_table_and_the_next_week(osdsc, weeks):
+    options = *FIT, "-k", "3,8", "--clusters", "c.csv", "--report", "r.html"
+    osdsc("fit", "week1.parquet", *options, "--model", "m.npz")
+    parents = pd.read_csv("c.csv", index_col="cluster").cluster_3
+    labels = pd.read_csv("labels.csv")
+    assert parents.nunique() == 3 and (labels.cluster.map(parents) == labels.cluster_3).all()
+    assert "also grouped into 3" in Path("r.html").read_text()
+    osdsc("fit", "week2.parquet", *options, "--previous", "m.npz")
+    kept = pd.read_csv("c.csv", index_col="cluster").cluster_3.drop(8)
+    assert kept.to_dict() == parents[kept.index].to_dict()
+    assert (
+        "--levels and --set levels"
+        in osdsc("fit", "week1.parquet", *FIT, "--levels", "--set", "levels=false", code=2).stderr
+    )
+
+
 def test_scores_say_what_they_cover_and_a_graph_gets_its_own(osdsc):
     Path("edges.csv").write_text("a,b\n0,1\n1,2\n0,2\n2,3\n3,4\n4,5\n3,5\n5,6\n6,7\n")
     np.save("labels.npy", [0, 0, 0, 1, 1, 1, -1, -1])

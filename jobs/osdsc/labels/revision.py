@@ -45,6 +45,7 @@ def revise(graph: Graph, seeds: Labels, fresh: Labels, settings: Clustering) -> 
     """Labels from 0 for every node, from `seeds` for some of them and -1 for the others."""
     labels = polish(graph, renumber(_spread(graph, seeds, fresh)), resolution=_RESOLUTION)
     fewest, most = settings.fewest_clusters, settings.most_clusters if settings.has_ceiling else graph.n_nodes
+    most = min(most, int(graph.sizes.sum()) // settings.min_cluster_size)
     revised = _merged(graph, _split(graph, labels, fresh, fewest, most), fresh, most)
     if revised is not labels:
         revised = polish(graph, revised, resolution=_RESOLUTION)

@@ -83,14 +83,14 @@ def _one_setting(setting: Setting, *, is_sweep: bool) -> Answer:
         if (name := named.name(cluster))
     ]:
         sentences.append(f"The largest {'is' if len(largest) == 1 else 'are'} {_in_a_row(largest)}.")
-    if others := [f"{count:,}" for column, count in results[0].levels.items() if column != CLUSTER]:
-        sentences.append(f"The rows are also grouped into {_in_a_row(others)}.")
     if accuracy := setting.spread(ACCURACY):
         sentences.append(f"They match the known classes on {wording.percent(accuracy.mean)} of rows.")
     if fewest > 1:
         sizes = [size for result in results for size in result.sizes if size]
         span = f"{min(sizes):,} to " if min(sizes) < max(sizes) else ""
         sentences.append(f"Each holds {span}{counted(max(sizes), 'row')}.")
+    if others := [f"{count:,}" for column, count in results[0].levels.items() if column != CLUSTER]:
+        sentences.append(f"The rows are also grouped into {_in_a_row(others)} clusters.")
     if len(results) > 1:
         sentences.append(f"Figures are the mean and standard deviation of {len(results):,} repeats.")
     return Answer(f"{clusters} in {counted(rows, 'row')}", sentences, setting)

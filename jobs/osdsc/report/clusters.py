@@ -111,7 +111,7 @@ class _Listing:
         return tag(
             "details.cluster",
             summary,
-            self._profile(named, cluster) if rank < _DETAILED else None,
+            self._profile(named, cluster) if rank < _DETAILED and (is_own or not children) else None,
             self._lines(depth + 1, children) if children else None,
             open="" if is_open or (children and not depth and not rank) else None,
             style=f"--c:{named.paint(cluster)}",

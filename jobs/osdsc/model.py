@@ -1,11 +1,6 @@
-"""A model that labels new rows: a bounded sample of labelled rows, of which the nearest vote.
+"""A model that labels new rows: a bounded sample of labelled rows, of which the nearest vote."""
 
-The file is a .npz archive of plain arrays and one JSON header, so loading it runs no code.
-"""
-
-import json
 import math
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,9 +12,9 @@ from numpy.typing import NDArray
 from osdsc.errors import InputError
 from osdsc.features.columns import Columns
 from osdsc.features.feature_map import FeatureMap
-from osdsc.features.reshaping import Reshaping
-from osdsc.io import Source, Table, names, storage
+from osdsc.io import Source, Table, names
 from osdsc.levels import CLUSTER, NO_LEVELS, Levels, level_columns, level_sizes, shown
+from osdsc.model_file import load_fields, save_fields
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.lookup import Lookup
 from osdsc.result import Fit
@@ -43,19 +38,6 @@ from osdsc.trust import (
 
 Threads = int | Literal["auto"]
 
-FORMAT = 2
-EMBEDDING_FORMAT = 1
-# What a file of this format holds, whatever fields the classes gain.
-_STORED = (
-    *("points", "labels", "n_features", "medians", "feature_names", "seed"),
-    *("donors", "missing", "kinds", "vector_columns", "sizes", "numbers_used"),
-)
-_STORED_OF_MAP = ("cosine", "center", "scales", "axes", "reshaping")
-_ADDED_IN_FORMAT_2: dict[str, Any] = {
-    **dict.fromkeys(("missing", "kinds", "map_reshaping", "vector_columns", "levels", "names"), ()),
-    **dict.fromkeys(("donors", "sizes", "chosen_level")),
-    "numbers_used": 0,
-}
 
 _MAX_ROWS = 100_000
 _MAX_VALUES = 2**24
@@ -320,67 +302,11 @@ class Model:
         return {name: value for name, value in vars(self).items() if name != "_lookup"}
 
     def save(self, uri: str) -> None:
-        fields = {name: getattr(self, name) for name in _STORED}
-        fields |= {f"map_{name}": getattr(self.feature_map, name) for name in _STORED_OF_MAP}
-        fields |= {
-            "levels": list(self.levels.parents),
-            "chosen_level": self.levels.chosen,
-            "names": list(self.names.items()),
-        }
-        fields |= {f"parents_{k}": parents for k, parents in self.levels.parents.items()}
-        if self.feature_map.sparse:
-            fields |= {name: getattr(self.points, name) for name in ("data", "indices", "indptr")} | {"points": None}
-        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
-        header = {name: value for name, value in fields.items() if name not in arrays}
-        _write(uri, **arrays, osdsc_model=json.dumps({"format": FORMAT, **header}, default=np.generic.item))
+        save_fields(self, uri)
 
     @classmethod
     def load(cls, uri: str) -> Self:
-        with storage.open_file(uri) as file:
-            try:
-                archive = np.lib.npyio.NpzFile(file)
-                header = json.loads(str(archive["osdsc_model"]))
-                if header["format"] in (1, FORMAT):
-                    return cls._from_fields(_ADDED_IN_FORMAT_2 | header | dict(archive))
-            except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError) as error:
-                raise InputError(f"{uri} is not an osdsc model, or is damaged: `fit --model` writes one") from error
-        raise InputError(f"{uri} is a model of format {header['format']}, and this osdsc reads formats up to {FORMAT}")
-
-    @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> Self:
-        is_sparse = "indptr" in fields
-        fields["map_reshaping"] = Reshaping(*map(tuple, fields["map_reshaping"]))
-        feature_map = FeatureMap(**{name: fields[f"map_{name}"] for name in _STORED_OF_MAP}, sparse=is_sparse)
-        points, labels, n_features = fields["points"], fields["labels"].astype(np.int32), fields["n_features"]
-        if is_sparse:
-            from scipy import sparse
-
-            points = sparse.csr_array((fields["data"], fields["indices"], fields["indptr"]), (len(labels), n_features))
-            points.check_format()
-        titles = fields["feature_names"] and tuple(fields["feature_names"])
-        # The kernels check no bounds.
-        if points.shape != (len(labels), feature_map.transform(np.ones((1, n_features)))[1].shape[1]):
-            raise ValueError("the arrays' shapes disagree")
-        parents = {k: fields[f"parents_{k}"].astype(np.int32) for k in fields["levels"]}
-        if labels.min() < 0 or any(above[labels].min() < 0 for above in parents.values()):
-            raise ValueError("a row has no cluster")
-        return cls(
-            feature_map,
-            points,
-            labels,
-            n_features,
-            medians=fields["medians"],
-            feature_names=titles,
-            seed=fields["seed"],
-            donors=fields["donors"],
-            missing=tuple(fields["missing"]),
-            kinds=tuple(map(tuple, fields["kinds"])),
-            vector_columns=tuple(fields["vector_columns"]),
-            levels=Levels(parents, fields["chosen_level"]),
-            sizes=fields["sizes"],
-            numbers_used=fields["numbers_used"],
-            names=dict(fields["names"]),
-        )
+        return cls(**load_fields(uri))
 
 
 def trust_of(fit: Fit, points: Any, settings: Clustering) -> Trust:
@@ -401,16 +327,6 @@ def is_all_numbers(frame: Any) -> bool:
     """Whether a pandas or polars frame is no more than a matrix with named columns."""
     kinds = getattr(frame, "dtypes", [None])
     return all(str(kind).lower().startswith(("float", "int", "uint", "bool", "sparse", "double")) for kind in kinds)
-
-
-def save_embedding(uri: str, embedding: np.ndarray, eigenvalues: np.ndarray) -> None:
-    """Write `embedding` and `eigenvalues` to a .npz file."""
-    _write(uri, format=EMBEDDING_FORMAT, embedding=embedding, eigenvalues=eigenvalues)
-
-
-def _write(uri: str, **arrays: Any) -> None:
-    with storage.replacing(uri) as file:
-        np.savez(file, **arrays)
 
 
 @kernel

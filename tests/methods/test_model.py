@@ -8,7 +8,8 @@ from scipy import sparse
 from osdsc import model as model_module
 from osdsc.errors import InputError
 from osdsc.features.feature_map import FeatureMap, fit_feature_map
-from osdsc.model import Model, save_embedding
+from osdsc.model import Model
+from osdsc.model_file import save_embedding
 from osdsc.result import RowMap
 from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering

@@ -24,7 +24,8 @@ from osdsc.features.feature_map import sample_rows, scoring_space
 from osdsc.io import Source, Table, label_files, read_labels, storage, write_labels
 from osdsc.io.source import Piece
 from osdsc.levels import CLUSTER, Levels
-from osdsc.model import Assignment, Model, keep_rates, save_embedding
+from osdsc.model import Assignment, Model, keep_rates
+from osdsc.model_file import save_embedding
 from osdsc.result import Fit
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.spark.digest import Digest, digest_table, merge_digests, silhouette_rate

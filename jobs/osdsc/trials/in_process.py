@@ -190,7 +190,7 @@ class LabeledTable:
             overview = self.overview if self.trial.data.text else None
             save_model(output.model, model.of_fit(fit, self._sizes), self.source, overview)
         if fit and output.embedding:
-            from osdsc.model import save_embedding
+            from osdsc.model_file import save_embedding
             from osdsc.result import RowMap
 
             if (embedding := fit.embedding()) is None:

@@ -129,6 +129,13 @@ def test_levels_nest_exactly_and_find_both_truths(rng, k):
     assert found.levels.chosen == found.labels.max() + 1
 
 
+def test_auto_counts_small_gaussian_clusters_that_nearly_touch(rng):
+    truth = np.arange(6).repeat([70, 50, 40, 30, 25, 25])
+    centers = 5.5 * np.array([[0, 0], [1, 0], [2, 0], [0, 1], [1, 1], [2, 1]])
+    found = [fit(centers[truth] + rng.normal(size=(len(truth), 2)), "auto") for _ in range(5)]
+    assert np.median([ari(each, truth) for each in found]) > 0.9
+
+
 def test_three_levels_nest_and_each_is_numbered_by_size(rng):
     found = fit(rng.random((3000, 4)), "3,10,50")
     coarse, middle = (found.levels.parents[k][found.labels] for k in (3, 10))

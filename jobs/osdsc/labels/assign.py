@@ -7,7 +7,7 @@ from osdsc.graph.coarsen import Hierarchy
 from osdsc.graph.components import Affinity
 from osdsc.labels import Labeling, classic, number_by_size
 from osdsc.labels.candidates import best_of, candidates
-from osdsc.labels.count import NODES_PER_LEAF, Count, find_cuts, rank_counts
+from osdsc.labels.count import NODES_PER_LEAF, Count, find_cuts, rank_counts, with_mixtures
 from osdsc.labels.levels import coarser_levels, levels_among_components
 from osdsc.labels.problem import Problem
 from osdsc.labels.sizes import within_sizes
@@ -77,7 +77,8 @@ def _choose_count(ladder: list[Problem], settings: Clustering) -> Count:
         settings.max_clusters or finest.n_nodes, finest.n_nodes, int(finest.sizes.sum()) // settings.min_cluster_size
     )
     for problem in ladder[ladder.index(problem_for(ladder, settings.min_clusters)) :]:
-        count = rank_counts(find_cuts(problem), settings.min_clusters, most)
+        cuts = find_cuts(problem)
+        count = with_mixtures(rank_counts(cuts, settings.min_clusters, most), cuts, problem, most)
         if 2 * NODES_PER_LEAF * count.k <= problem.graph.n_nodes:
             break
     if count.k == 1 and ladder[0].affinity.is_repetitive and most == finest.n_nodes:

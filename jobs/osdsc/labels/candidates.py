@@ -12,7 +12,6 @@ from osdsc.graph.coarsen import coarsen
 from osdsc.labels.communities import Communities, falling_resolutions, reshuffled
 from osdsc.labels.judge import Evidence, Judge, Origin, partition_values
 from osdsc.labels.merging import average_linkage, merge_tree
-from osdsc.labels.mixture import fit_mixture, mixture_work
 from osdsc.labels.polish import carry_down, polish
 from osdsc.labels.problem import WORK_BUDGET, Problem
 from osdsc.labels.smoothing import settled
@@ -39,7 +38,7 @@ def candidates(problem: Problem, k: int, min_size: int) -> list[Candidate]:
     main = generators[0]
     jobs = [*main.from_features(), *(job for some in generators for job in some.from_graph())]
     found = [candidate for some in each(lambda job: job(), jobs) for candidate in some]
-    if problem.can_smooth and mixture_work(problem.sample.points.shape, k) <= WORK_BUDGET:
+    if problem.can_fit_mixtures(k):
         found += main.by_mixture(best_of(found).labels)
     return found
 
@@ -111,12 +110,10 @@ class _Generators:
 
     def by_mixture(self, start: NDArray[np.int32]) -> list[Candidate]:
         """For clusters that overlap, where a small graph's valleys are mostly noise."""
-        (nodes, points, above, is_near), hierarchy = self.problem.sample, self.problem.hierarchy
-        finest, rng = hierarchy.graphs[0], np.random.default_rng(self.problem.seed)
-        mixture = fit_mixture(points[is_near], finest.sizes[nodes[is_near]], start[above[is_near]], self.k, rng)
+        sample, hierarchy, mixture = self.problem.sample, self.problem.hierarchy, self.problem.mixture(start, self.k)
         labels = mixture.labels(self.problem.features)
-        if len(nodes) == finest.n_nodes:
-            return self._judged("mixture", labels, lambda: mixture.labels(points), "mixture")
+        if len(sample.nodes) == hierarchy.graphs[0].n_nodes:
+            return self._judged("mixture", labels, lambda: mixture.labels(sample.points), "mixture")
         return self._judged("mixture", labels, lambda: carry_down(hierarchy, labels), "mixture")
 
     def _linked(self, found: Communities) -> list[Candidate]:

@@ -22,6 +22,8 @@ _SMALLEST_EIGENVALUE = 0.014
 _RIVAL = 1.25  # A k within this ratio of a better one is the same answer.
 _MARGIN = 0.1  # Of the best value: the width of its plateau.
 _CLEAR_STEP = 0.5  # In the log of the height.
+_FAINT = 2.5  # In a cut's value.
+_DECISIVE, _MOST_OVERLAP = 10, 0.05  # In nats: in all, and for each row.
 _SHOWN = 5
 
 
@@ -158,8 +160,29 @@ def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
     odds = np.exp(-_SHOWN * np.append(0, shortfalls[rivals]))
     evidence = tuple(zip([best, *ks[rivals].tolist()], (odds / odds.sum()).tolist(), strict=True))
     clear = ks[np.argsort(-steps, kind="stable")[: np.count_nonzero(steps > _CLEAR_STEP)]]
-    is_weak = is_open or bool(values[0] < 0) or evidence[0][1] < 1 / 2
+    is_weak = is_open or bool(values[0] < _FAINT / 3 * (best > 1)) or evidence[0][1] < 1 / 2
     return Count(evidence, is_weak, tuple(clear[_peaks(clear, best, 2)].tolist()))
+
+
+def with_mixtures(count: Count, cuts: Cuts, problem: Problem, most: int) -> Count:
+    """Few rows, or clusters that touch, leave every cut's value faint. More clusters then win if they are Gaussians
+    that hardly overlap, and fit decisively better. Curved shapes fit ever better, in pieces that overlap.
+    """
+    top = cuts.values.max()
+    rivals = np.unique(cuts.ks[(cuts.values > top - _FAINT) & (cuts.ks > count.k) & (cuts.ks <= most)]).tolist()
+    if top > _FAINT or not rivals or rivals[-1] >= problem.graph.n_nodes or not problem.can_fit_mixtures(sum(rivals)):
+        return count
+    ks, points, tree = (
+        [count.k, *rivals, rivals[-1] + 1],
+        problem.sample.points[problem.sample.is_near],
+        problem.ward[1],
+    )
+    mixtures = each(lambda k: problem.mixture(tree.cut(k), k), ks)
+    merits = np.array([mixture.merit(points) for mixture in mixtures])
+    best = int(merits.argmax())
+    if ks[best] not in rivals or merits[best] - merits[0] < _DECISIVE or mixtures[best].overlap(points) > _MOST_OVERLAP:
+        return count
+    return Count(((ks[best], 1.0),), False)
 
 
 def _peaks(ks: NDArray[np.int64], best: int, ratio: float) -> list[int]:

@@ -25,6 +25,16 @@ class Mixture(NamedTuple):
         """Each point's likeliest component. Some may be unused."""
         return (_terms(points) @ self.coefficients).argmax(axis=1).astype(np.int32)
 
+    def overlap(self, points: NDArray[np.float32]) -> float:
+        """How unsure a point's component is, on average, in nats."""
+        logs = _terms(points) @ self.coefficients
+        return float(np.log(np.exp(logs - logs.max(axis=1, keepdims=True)).sum(axis=1)).mean())
+
+    def merit(self, points: NDArray[np.float32]) -> float:
+        """The integrated completed likelihood (Biernacki, Celeux and Govaert, 2000), up to a constant."""
+        n = min(len(points), _FITTED_ROWS)
+        return n * (self.likelihood - self.overlap(points)) - self.coefficients.size * np.log(n) / 2
+
 
 def mixture_work(shape: tuple[int, ...], k: int) -> float:
     """The multiply-adds of `fit_mixture`."""

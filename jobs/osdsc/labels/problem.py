@@ -13,6 +13,7 @@ from osdsc.graph.components import Affinity
 from osdsc.labels import kmeans, renumber
 from osdsc.labels.judge import Context
 from osdsc.labels.merging import Tree
+from osdsc.labels.mixture import Mixture, fit_mixture, mixture_work
 from osdsc.labels.polish import polish
 from osdsc.labels.smoothing import smoothed, ward_tree
 from osdsc.runtime.grouping import group_means
@@ -93,6 +94,15 @@ class Problem:
         """Each node's mean."""
         nodes, points, above, _ = self.sample
         return group_means(points, above, self.graph.n_nodes, self.hierarchy.graphs[0].volumes[nodes])[0]
+
+    def can_fit_mixtures(self, n_components: int) -> bool:
+        return self.can_smooth and mixture_work(self.sample.points.shape, n_components) <= WORK_BUDGET
+
+    def mixture(self, start: NDArray[np.int32], k: int) -> Mixture:
+        """Grown from these labels of the nodes, or from k-means."""
+        nodes, points, above, is_near = self.sample
+        counts, rng = self.hierarchy.graphs[0].sizes[nodes[is_near]], np.random.default_rng(self.seed)
+        return fit_mixture(points[is_near], counts, start[above[is_near]], k, rng)
 
     @cached_property
     def ward(self) -> tuple[NDArray[np.float32], Tree]:

@@ -146,6 +146,16 @@ def test_clusters_are_described_judged_and_kept_in_tasks(run, tmp_path, coarsen)
     assert pq.read_table(there) == pq.read_table(here)
 
 
+def test_levels_stay_with_their_clusters_through_coarsening(run, tmp_path):
+    points, truth = blobs(4, 400, dims=3)
+    np.save(tmp_path / "in.npy", points + 1000 * (truth // 2)[:, None])
+    output, clustering = {"labels": str(tmp_path / "l.parquet")}, {"n_clusters": "2,4", "coarsen": "spark"}
+    result = run(data={"path": str(tmp_path / "in.npy")}, clustering=clustering, output=output)
+    written = pq.read_table(output["labels"]).to_pandas()
+    assert result.levels == {"cluster_2": 2, "cluster": 4}
+    assert written.groupby(truth).nunique()[["cluster", "cluster_2"]].to_numpy().tolist() == [[1, 1]] * 4
+
+
 def test_score_measures_in_the_same_space_as_one_process(run, tmp_path):
     points, truth = blobs(2, 200, dims=3, apart=5)
     pq.write_table(pa.table(list((points * [1, 1e3, 1e6]).T), ["age", "weight", "income"]), tmp_path / "in.parquet")

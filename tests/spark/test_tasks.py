@@ -13,20 +13,22 @@ from osdsc.features.feature_map import FeatureMap
 from osdsc.graph.affinity import build_graph, typical_scale
 from osdsc.io import Table
 from osdsc.settings import Clustering
-from osdsc.spark import coarsening, regions, shards, sizing, thesis
-from osdsc.spark.exchange import DRIVER
+from osdsc.spark import coarsening, codes, parcels, regions, shards, sizing, thesis
+from osdsc.spark.parcels import DRIVER
 from osdsc.spark.pipeline import join_lists
 from osdsc.spark.rows import row_uniforms, table_labels
-from osdsc.spark.search import Probes, route_table, search_region
+from osdsc.spark.search import Coded, Copies, Floats, Probes, as_received, route_tables, search_region
 from tests.spark.inputs import blobs
 
 
-def shuffle(senders):
-    partitions = defaultdict(list)
-    for sent in senders:
-        for address, message in sent:
-            partitions[address].append(pickle.loads(pickle.dumps(message)))
-    return partitions
+def shuffle(senders, n_addresses=16, n_tasks=3):
+    starts, packets = parcels.task_starts(n_addresses, n_tasks), defaultdict(list)
+    for sender, sent in enumerate(senders):
+        for task, packet in parcels.pack(starts, sender, sent):
+            packets[task].insert(0, pickle.loads(pickle.dumps(packet)))  # Spark keeps no order.
+    received = [own for task, width in enumerate(np.diff(starts)) for own in parcels.unpack(width, packets[task])]
+    addresses = [*range(n_addresses), DRIVER]
+    return {address: own for address, own in zip(addresses, received, strict=True) if own}
 
 
 def then(step, partitions):
@@ -38,10 +40,10 @@ def then(step, partitions):
 def search(points, settings, cuts=()):
     region_map = regions.plan_regions(np.unique(points[np.isfinite(points[:, 0])], axis=0), len(points), settings)
     tables = [Table(part, start) for part, start in zip(np.split(points, cuts), [0, *cuts], strict=True)]
-    partitions = shuffle(route_table(table, FeatureMap(), region_map) for table in tables)
+    partitions = shuffle(route_tables([table], FeatureMap(), region_map) for table in tables)
     probed = np.arange(1, len(points), 20)
-    probes = Probes(probed, points[probed])
-    return [next(search_region(probes, settings, region, partitions[region])) for region in range(region_map.n_regions)]
+    probes = as_received(Probes(probed, points[probed]), region_map)
+    return [next(search_region(region_map, probes, settings, *addressed)) for addressed in partitions.items()]
 
 
 def join(lists, n_rows):
@@ -94,9 +96,79 @@ def test_no_task_gets_much_more_than_its_share(clump):
 def test_a_row_repeated_many_times_travels_once():
     points = blobs(2, 2000)[0]
     region_map = regions.plan_regions(points, len(points), Clustering())
-    blocks = [block for _, block in route_table(Table(points[:1].repeat(5000, 0)), FeatureMap(), region_map)]
-    assert {len(block.points) for block in blocks} == {1}
-    assert sum(len(block.nodes.members) for block in blocks) == 5000
+    received = shuffle([route_tables([Table(points[:1].repeat(5000, 0))], FeatureMap(), region_map)]).values()
+    parts = [part for messages in received for part in messages]
+    assert {len(part.rows) for part in parcels.of_type(Floats, parts)} == {1}
+    assert [len(part.rows) for part in parcels.of_type(Copies, parts)] == [4999]
+
+
+def wide(shape):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(3000, 40)).astype(np.float32)
+    if shape == "wild cells":
+        points[::100, 3] = 1e6
+        points[7, 5] = -1e12
+    elif shape == "far blob":
+        points[:300] += 1e5
+    elif shape == "tight clumps":
+        points[:600] = points[:20].repeat(30, 0) + 1e-4 * rng.normal(size=(600, 40))
+    elif shape == "curve":
+        points = np.sin(rng.random((3000, 1)) * rng.normal(size=40) * 3).astype(np.float32)
+    elif shape == "equal rows":
+        points[2000:] = points[:1000]
+    return points
+
+
+@pytest.mark.parametrize("shape", ["even", "wild cells", "far blob", "tight clumps", "curve", "equal rows"])
+def test_byte_codes_find_the_same_neighbours_as_floats(shape, monkeypatch):
+    points = wide(shape)
+    coded = join(search(points, Clustering(), [1500]), len(points))
+    monkeypatch.setattr(codes, "_LARGEST_ERROR", 0)
+    plain = join(search(points, Clustering(), [1500]), len(points))
+    np.testing.assert_array_equal(coded.row_nodes, plain.row_nodes)
+    distances = plain.neighbors.squared_distances
+    assert (np.abs(coded.neighbors.squared_distances - distances) <= 0.02 * distances[:, -1:]).all()
+    assert (coded.neighbors.ids[:, :, None] == plain.neighbors.ids[:, None, :]).any(axis=2).mean() > 0.98
+    assert coded.recall == pytest.approx(plain.recall, abs=0.01)
+
+
+def test_wide_rows_travel_as_bytes_and_rows_with_one_code_stay_apart():
+    points = wide("even")
+    region_map = regions.plan_regions(points, len(points), Clustering())
+    twins = points.copy()
+    twins[:, 0] = np.nextafter(twins[:, 0], np.inf)
+    tables = [Table(points), Table(twins, 3000), Table(points, 6000)]
+    received = shuffle(route_tables([table], FeatureMap(), region_map) for table in tables)
+    parts = [part for messages in received.values() for part in messages]
+    assert sum(len(part.rows) for part in parcels.of_type(Coded, parts)) > 0.9 * sum(len(part.rows) for part in parts)
+    probes = Probes(np.array([0]), points[:1])
+    lists = [next(search_region(region_map, probes, Clustering(), *addressed)) for addressed in received.items()]
+    assert sorted(join(lists, 9000).counts) == [1] * 3000 + [2] * 3000
+    for messages in shard(lists, Clustering()).values():
+        part = shards.weigh(messages, typical_scale(lists[0].neighbors.squared_distances), Clustering())
+        assert np.isfinite(part.graph.weights).all()
+
+
+@pytest.mark.parametrize("buffer_bytes", [500, 2**20], ids=["on disk", "in memory"])
+@pytest.mark.parametrize("n_tasks", [1, 7, 300])
+def test_records_and_messages_arrive_in_their_senders_order(n_tasks, buffer_bytes, monkeypatch):
+    monkeypatch.setattr(parcels, "BUFFER_BYTES", buffer_bytes)
+    addresses = np.random.default_rng(0).integers(300, size=4000)
+    numbers = np.arange(4000).reshape(4, 20, 50)
+    senders = [
+        [(DRIVER, sender), *((addresses[some], Copies(some, -some)) for some in own), (299, sender)]
+        for sender, own in enumerate(numbers)
+    ]
+    received = shuffle(senders, 300, n_tasks)
+    assert received.pop(DRIVER) == received[299][:4] == [0, 1, 2, 3]
+    for address in range(300):
+        expected = np.flatnonzero(addresses == address)
+        np.testing.assert_array_equal(received[address][-1], [expected, -expected])
+
+
+def test_a_task_sends_one_packet_to_each_task_however_many_pieces_and_regions_they_hold():
+    sent = [(np.arange(10_000), Copies(*np.zeros((2, 10_000), np.int32)))] * 50
+    assert len(list(parcels.pack(parcels.task_starts(10_000, 200), 0, sent))) == parcels.task_count(10_000, 2) == 200
 
 
 @pytest.mark.parametrize("options", [{}, {"symmetrize": "mutual"}, {"kernel": "gaussian"}], ids=str)
@@ -142,11 +214,19 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
 
     labels = (merge.T @ truth[joined.rows] > coarse.sizes / 2).astype(np.int32)
     totals, bounds = np.bincount(labels + 1, coarse.volumes), np.array([0, 1000, 3000])
-    moved = then(partial(coarsening.label_region, offsets, labels, totals), grouped)
-    sent = then(partial(coarsening.finish_region, totals, bounds), moved)
-    final = np.concatenate([table_labels(bounds, table, sent[table]) for table in range(2)])
-    assert np.mean(final != truth) < np.mean(labels[groups] != truth[joined.rows])
-    np.testing.assert_array_equal(np.sum(sent[DRIVER], axis=0)[1:], np.bincount(final))
+
+    def carried_down(is_closed):
+        moves = coarsening.Moves(totals, np.array(is_closed))
+        moved = then(partial(coarsening.label_region, offsets, labels, moves), grouped)
+        sent = then(partial(coarsening.finish_region, moves, bounds), moved)
+        final = np.concatenate([table_labels(bounds, table, sent[table]) for table in range(2)])
+        np.testing.assert_array_equal(np.bincount(*np.concatenate(sent[DRIVER], axis=1)), np.bincount(final))
+        return final
+
+    before, final = labels[groups][joined.row_nodes], carried_down([False] * 3)
+    assert np.mean(final != truth) < np.mean(before != truth)
+    assert final[before == 0].any()
+    assert not carried_down([False, True, False])[before == 0].any()
 
 
 def test_row_draws_are_uniform_and_follow_the_row_and_the_seed():

@@ -16,8 +16,9 @@ from osdsc.graph.coarsen import coarsen, contract, subgraph
 from osdsc.graph.components import find_components
 from osdsc.labels.polish import polish
 from osdsc.settings import Clustering
-from osdsc.spark.exchange import DRIVER, Addressed, Shuffle, gather
-from osdsc.spark.rows import table_labels, to_tables
+from osdsc.spark.exchange import Shuffle, gather
+from osdsc.spark.parcels import DRIVER, Addressed
+from osdsc.spark.rows import table_labels
 from osdsc.spark.shards import Shard, Sharded, receive, weigh
 from osdsc.spark.sizing import SOLVE_BYTES_PER_COARSE_EDGE, coarse_node_count
 
@@ -34,6 +35,7 @@ class Coarse(NamedTuple):
     rows: NDArray[np.int32]  # One row of each node.
     offsets: NDArray[np.int64]
     grouped: Shuffle
+    min_cluster_size: int
 
 
 class CoarseRows(NamedTuple):
@@ -55,11 +57,11 @@ def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coa
         n_edges = sum(contracted.collect())
         if n_edges * SOLVE_BYTES_PER_COARSE_EDGE <= memory:
             parts = gather(contracted.map(lambda region, messages: messages), 8 * n_edges)
-            return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped)
+            return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped, settings.min_cluster_size)
         if n_edges > 0.9 * edges_before or offsets[-1] < 8 * most_clusters:
             raise OsdscError(
                 f"the graph shrinks no further than {n_edges:,} edges, which need "
-                f"{n_edges * SOLVE_BYTES_PER_COARSE_EDGE / 1e9:.2g} GB on the driver; it has {memory / 1e9:.2g} GB free"
+                f"{n_edges * SOLVE_BYTES_PER_COARSE_EDGE / 1e9:.2g} GB on the driver; it has {memory / 1e9:.2g} GB"
             )
         share, edges_before = share / 4, n_edges
 
@@ -110,37 +112,58 @@ def assemble(parts: Iterator[CoarseRows], n_nodes: int, n_edges: int) -> tuple[G
     return graph, rows
 
 
+class RowLabels(NamedTuple):
+    rows: NDArray[np.int32]
+    labels: NDArray[np.int32]
+
+
+class Moves(NamedTuple):
+    """The rules for boundary moves. Both arrays count from label -1, that of a node with no edge."""
+
+    totals: np.ndarray  # The clusters' volumes.
+    is_closed: NDArray[np.bool_]  # No node may leave such a cluster.
+
+    def polish(self, shard: Shard, labels: NDArray[np.int32]) -> NDArray[np.int32]:
+        moved = polish(shard.graph, labels + 1, n_movable=shard.n_own, totals=self.totals) - 1
+        return np.where(self.is_closed[labels + 1], labels, moved)[: shard.n_own]
+
+
 def label_tables(
     coarse: Coarse, labels: NDArray[np.int32], bounds: NDArray[np.int64], *, keep_numbers: bool = False
 ) -> tuple[RDD[NDArray[np.int32]], NDArray[np.int64]]:
     """Every table's labels, from those of the small graph, and the clusters' sizes.
 
-    Boundary nodes move where that lowers the cut. Between two such rounds, the regions learn each other's moves.
+    Boundary nodes move where that lowers the cut. Between two such rounds, the regions learn each other's moves. If
+    that leaves a cluster under `min_cluster_size`, the rounds are repeated with no move out of it.
     """
-    totals = np.bincount(labels + 1, coarse.graph.volumes)  # Counted from -1, the label of a node with no edge.
-    moved = coarse.grouped.then(partial(label_region, coarse.offsets, labels, totals))
-    sent = Shuffle(moved.map(partial(finish_region, totals, bounds)), len(bounds) - 1)
-    sizes = np.sum(sent.collect(), axis=0)[1:]
+    totals, n_tables = np.bincount(labels + 1, coarse.graph.volumes), len(bounds) - 1
+    fewest = np.minimum(np.bincount(labels + 1, coarse.graph.sizes)[1:], coarse.min_cluster_size)
+    moves = Moves(totals, np.zeros(len(totals), bool))
+    while True:
+        moved = coarse.grouped.then(partial(label_region, coarse.offsets, labels, moves))
+        sent = Shuffle(moved.map(partial(finish_region, moves, bounds)), n_tables)
+        clusters, counts = np.concatenate(sent.collect(), axis=1)
+        sizes = np.bincount(clusters + 1, counts, len(totals))[1:].astype(np.int64)
+        if (sizes >= fewest).all():
+            break
+        moves = Moves(totals, moves.is_closed | np.append(False, sizes < fewest))
     by_size = np.arange(len(sizes)) if keep_numbers else np.argsort(-sizes, kind="stable")
     numbers = np.append(np.argsort(by_size), -1).astype(np.int32)
-    return sent.map(lambda table, messages: [numbers[table_labels(bounds, table, messages)]]), sizes[by_size]
+    tables = sent.map(lambda table, messages: [(table, numbers[table_labels(bounds, table, messages)])])
+    if sent.n_tasks == n_tables:
+        return tables.values(), sizes[by_size]
+    return Shuffle(tables, n_tables, n_tasks=n_tables).map(lambda table, messages: messages), sizes[by_size]
 
 
 def label_region(
-    offsets: NDArray[np.int64], labels: NDArray[np.int32], totals: np.ndarray, region: int, messages: list[Any]
+    offsets: NDArray[np.int64], labels: NDArray[np.int32], moves: Moves, region: int, messages: list[Any]
 ) -> Iterator[Addressed]:
     shard, names = receive(messages)
-    return shard.share(_polished(shard, labels[_coarse_nodes(offsets, names)], totals))
+    return shard.share(moves.polish(shard, labels[_coarse_nodes(offsets, names)]))
 
 
-def finish_region(
-    totals: np.ndarray, bounds: NDArray[np.int64], region: int, messages: list[Any]
-) -> Iterator[Addressed]:
+def finish_region(moves: Moves, bounds: NDArray[np.int64], region: int, messages: list[Any]) -> Iterator[Addressed]:
     shard, labels = receive(messages)
-    labels = _polished(shard, labels, totals)[shard.nodes.member_nodes]
-    yield DRIVER, np.bincount(labels + 1, minlength=len(totals))
-    yield from to_tables(bounds, shard.nodes.members, labels)
-
-
-def _polished(shard: Shard, labels: NDArray[np.int32], totals: np.ndarray) -> NDArray[np.int32]:
-    return polish(shard.graph, labels + 1, n_movable=shard.n_own, totals=totals)[: shard.n_own] - 1
+    rows, labels = shard.nodes.members, moves.polish(shard, labels)[shard.nodes.member_nodes]
+    yield DRIVER, np.stack(np.unique(labels, return_counts=True))
+    yield np.searchsorted(bounds, rows, "right") - 1, RowLabels(rows, labels)

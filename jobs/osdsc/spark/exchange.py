@@ -8,55 +8,52 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from osdsc.errors import InputError, OsdscError
+from osdsc.spark.parcels import Addressed, Packet, pack, serve, task_count, task_starts, unpack
 
 if TYPE_CHECKING:
     from pyspark import RDD
 
 Item = TypeVar("Item")
-Addressed = tuple[int, Any]
-DRIVER = -1
 
 
 class Shuffle:
-    """One shuffle of (address, message) pairs, to numbered partitions or to the DRIVER.
+    """One shuffle of messages and records, to numbered addresses or to the DRIVER.
 
-    A task keeps state by sending it to itself. Nothing is cached, so Spark can rebuild whatever a lost worker held.
+    An address keeps state by sending it to itself. Nothing is cached, so Spark can rebuild whatever a lost worker held.
     """
 
-    def __init__(self, sent: RDD[Addressed], n_partitions: int) -> None:
-        self.n_partitions = n_partitions
-        self._partitions = sent.mapPartitionsWithIndex(_stamp).partitionBy(n_partitions + 1, itemgetter(0))
+    def __init__(self, sent: RDD[Addressed], n_addresses: int, n_tasks: int | None = None) -> None:
+        self.n_addresses = n_addresses
+        self.n_tasks = n_tasks or task_count(n_addresses, sent.context.defaultParallelism)
+        self._starts = task_starts(n_addresses, self.n_tasks)
+        self._packets = _deliver(sent.mapPartitionsWithIndex(partial(pack, self._starts)), self.n_tasks + 1)
 
     def map(self, step: Callable[[int, list[Any]], Iterable[Item]]) -> RDD[Item]:
-        """Call `step(partition, messages)` in a task for each partition. Messages come in their senders' order."""
-        return self._partitions.mapPartitionsWithIndex(partial(_map_partition, step, self.n_partitions))
+        """Call `step(address, messages)` for each address. The results keep the order of the addresses."""
+        return self._packets.mapPartitionsWithIndex(partial(serve, step, self._starts))
 
     def then(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Shuffle:
-        return Shuffle(self.map(step), self.n_partitions)
+        return Shuffle(self.map(step), self.n_addresses)
 
     def collect(self) -> list[Any]:
         """Run everything up to this shuffle, as one job, and return the driver's messages."""
-        return self._partitions.context.runJob(self._partitions, _in_order, [self.n_partitions])
+        return self._packets.context.runJob(self._packets, lambda packets: next(unpack(1, packets)), [self.n_tasks])
 
 
-def _stamp(sender: int, sent: Iterable[Addressed]) -> Iterator[tuple[tuple[int, int, int], Any]]:
-    for serial, (address, message) in enumerate(sent):
-        yield (int(address), sender, serial), message
+def _deliver(packets: Any, n_tasks: int) -> RDD[Packet]:
+    """The JVM's half of `partitionBy`. Its Python half would hold back a thousand packets, however large."""
+    from pyspark import RDD
+    from pyspark.serializers import CPickleSerializer, pack_long
 
-
-def _in_order(stamped: Iterable[tuple[Any, Any]]) -> list[Any]:
-    return [message for _, message in sorted(stamped, key=itemgetter(0))]
-
-
-def _map_partition(
-    step: Callable[[int, list[Any]], Iterable[Item]], n_partitions: int, partition: int, stamped: Any
-) -> Iterable[Item]:
-    messages = _in_order(stamped)  # Even when unused: Spark discards a worker that leaves input unread.
-    return step(partition, messages) if partition < n_partitions else ()
+    context, serializer = packets.context, CPickleSerializer()
+    framed = packets.flatMap(lambda sent: (pack_long(sent[0]), serializer.dumps(sent[1])))
+    framed._bypass_serializer = True
+    pairs = context._jvm.PairwiseRDD(framed._jrdd.rdd()).asJavaPairRDD()
+    delivered = pairs.partitionBy(context._jvm.PythonPartitioner(n_tasks, 0))
+    return RDD(context._jvm.PythonRDD.valueOfPair(delivered), context, serializer)
 
 
 def gather(rdd: RDD[Item], total_bytes: float) -> Iterator[Item]:

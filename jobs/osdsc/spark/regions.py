@@ -7,23 +7,22 @@ the input was split or on the size of the Spark cluster, so neither do the label
 
 import heapq
 import math
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.graph.coarsen import contract, from_edges
+from osdsc.labels import renumber
 from osdsc.neighbors import exact
 from osdsc.neighbors.cells import CellIndex
 from osdsc.runtime.grouping import group_by, group_means
 from osdsc.settings import Clustering
-from osdsc.spark.sizing import LARGEST_HALO, region_count
+from osdsc.spark.codes import Codebook, fit_codebook
+from osdsc.spark.sizing import FEWEST_SAMPLED_PER_REGION, LARGEST_HALO, planning_rows, region_count
 
 _CELLS_PER_REGION = 24
 _SAMPLE_PER_CELL = 24
-_SAMPLE_PER_REGION = _CELLS_PER_REGION * _SAMPLE_PER_CELL
-_FEWEST_SAMPLED = 2**14
-_FEWEST_PER_REGION = 96
 _TRAINING_ROUNDS = 4
 _NEAR_CELLS = 12
 _LINKED_CELLS = 4
@@ -33,8 +32,9 @@ _SMALLEST_HALO = 0.15  # Of all rows. In few dimensions the edges across a borde
 
 
 class Routes(NamedTuple):
-    """Each point's home region, and the (point, region) pairs of the halos, by point."""
+    """Each point's nearest cell and home region, and the (point, region) pairs of the halos, by point."""
 
+    cells: NDArray[np.int32]
     homes: NDArray[np.int32]
     halo_points: NDArray[np.int64]
     halo_regions: NDArray[np.int32]
@@ -45,6 +45,7 @@ class RegionMap(NamedTuple):
     centers: CellIndex
     cell_regions: NDArray[np.int32]
     halo_limits: NDArray[np.float32]  # That each region admits to its halo.
+    codebook: Codebook
 
     @property
     def n_regions(self) -> int:
@@ -60,17 +61,17 @@ class RegionMap(NamedTuple):
         halo_points, places = np.nonzero(admitted)
         nearest = np.unique(halo_points * self.n_regions + regions[halo_points, places], return_index=True)[1]
         pairs = halo_points[nearest], places[nearest]
-        return Routes(regions[:, 0], pairs[0], regions[pairs], distance_ratios[pairs])
+        return Routes(cells[:, 0], regions[:, 0], pairs[0], regions[pairs], distance_ratios[pairs])
 
 
 def sample_size(n_rows: int, dims: int) -> int:
     """How many rows `plan_regions` needs to see."""
-    return min(n_rows, max(_FEWEST_SAMPLED, _SAMPLE_PER_REGION * region_count(n_rows, dims)))
+    return planning_rows(n_rows, dims)
 
 
 def plan_regions(sample: NDArray[np.float32], n_rows: int, settings: Clustering) -> RegionMap:
     """Regions of about equal numbers of rows, from the distinct points of a uniform sample."""
-    fewest = max(_FEWEST_PER_REGION, 4 * settings.neighbor_count(n_rows))
+    fewest = max(FEWEST_SAMPLED_PER_REGION, 4 * settings.neighbor_count(n_rows))
     n_regions = max(1, min(region_count(n_rows, sample.shape[1]), len(sample) // fewest))
     n_cells = max(1, min(_CELLS_PER_REGION * n_regions, len(sample) // _SAMPLE_PER_CELL))
     # A centre sits unduly close to the rows that it was trained on, so other rows judge the sizes and the halos.
@@ -81,8 +82,9 @@ def plan_regions(sample: NDArray[np.float32], n_rows: int, settings: Clustering)
     near = centers.search(sample, _LINKED_CELLS, _CENTER_PROBES).ids
     weights = np.bincount(near[:, 0], minlength=n_cells)
     groups = _join_cells(near, weights, 1.1 * len(sample) / n_regions)
-    cell_regions = _pack_groups(groups, weights, n_regions, fewest // 3)
-    region_map = RegionMap(centers, cell_regions, np.full(cell_regions.max() + 1, np.inf, np.float32))
+    cell_regions = _pack_groups(np.bincount(groups, weights), n_regions, fewest // 3)[groups]
+    codebook = fit_codebook(centers.points, sample, near[:, 0])
+    region_map = RegionMap(centers, cell_regions, np.full(cell_regions.max() + 1, np.inf, np.float32), codebook)
     return _limit_halos(region_map, sample, n_rows) if region_map.n_regions > 1 else region_map
 
 
@@ -96,45 +98,39 @@ def _train_centers(sample: NDArray[np.float32], count: int, seed: int) -> CellIn
     return CellIndex(centers, seed, routing=True)
 
 
-def _join_cells(near: NDArray[np.int32], weights: NDArray[np.int64], capacity: float) -> list[list[int]]:
-    """Average linkage on how often two cells share a row, up to a capacity. Borders then follow sparse space."""
-    groups = {cell: [cell] for cell in range(len(weights))}
-    sizes: list[int] = (weights + 1).tolist()
-    links: dict[int, Counter[int]] = {cell: Counter() for cell in groups}
-    for home, *others in near.tolist():
-        for other in set(others) - {home, -1}:
-            links[home][other] += 1
-            links[other][home] += 1
+def _join_cells(near: NDArray[np.int32], weights: NDArray[np.int64], capacity: float) -> NDArray[np.int32]:
+    """Each cell's group, by average linkage on how often two cells share a row, up to a capacity.
 
-    def offers(group: int) -> list[tuple[float, int, int]]:
-        fitting = (other for other in links[group] if sizes[group] + sizes[other] <= capacity)
-        return [(-links[group][other] / (sizes[group] * sizes[other]), group, other) for other in fitting]
-
-    queue = sorted(offer for cell in groups for offer in offers(cell))
-    while queue:
-        _, first, second = heapq.heappop(queue)
-        if first in groups and second in groups:
-            joined = len(sizes)
-            groups[joined] = groups.pop(first) + groups.pop(second)
-            sizes.append(sizes[first] + sizes[second])
-            links[joined] = links.pop(first) + links.pop(second)
-            del links[joined][first], links[joined][second]
-            for other, count in links[joined].items():
-                del links[other][first], links[other][second]
-                links[other][joined] = count
-            for offer in offers(joined):
-                heapq.heappush(queue, offer)
-    return list(groups.values())
+    Borders then follow sparse space. In each round, every two groups merge that are each other's best offer.
+    """
+    rows, places = np.nonzero(near[:, 1:] >= 0)
+    ends, sizes = (near[rows, 0], near[rows, places + 1]), (weights + 1).astype(np.float64)
+    graph = from_edges(np.r_[ends], np.r_[ends[::-1]], np.ones(2 * len(rows), np.float32), sizes, sizes)
+    groups = np.arange(len(weights), dtype=np.int32)
+    while True:
+        ones, others = graph.sources(), graph.indices
+        fit = np.flatnonzero((ones < others) & (graph.sizes[ones] + graph.sizes[others] <= capacity))
+        if not len(fit):
+            return groups
+        fit = fit[np.argsort(graph.sizes[ones[fit]] * graph.sizes[others[fit]] / graph.weights[fit], kind="stable")]
+        ones, others, ranks, best = ones[fit], others[fit], np.arange(len(fit)), np.full(graph.n_nodes, len(fit))
+        np.minimum.at(best, ones, ranks)
+        np.minimum.at(best, others, ranks)
+        mutual, parents = (best[ones] == ranks) & (best[others] == ranks), np.arange(graph.n_nodes, dtype=np.int32)
+        parents[others[mutual]] = ones[mutual]
+        parents = renumber(parents)
+        graph, groups = contract(graph, parents), parents[groups]
 
 
-def _pack_groups(groups: list[list[int]], weights: NDArray[np.int64], count: int, fewest: int) -> NDArray[np.int32]:
+def _pack_groups(weights: np.ndarray, count: int, fewest: int) -> NDArray[np.int32]:
     """Deal the groups out, heaviest first, each to the lightest region. No region keeps under `fewest` rows."""
-    regions, loads = np.empty(len(weights), np.int32), np.zeros(count, np.int64)
-    for group in sorted(groups, key=lambda group: -weights[group].sum()):
-        regions[group] = lightest = loads.argmin()
-        loads[lightest] += weights[group].sum()
+    regions, lightest = np.empty(len(weights), np.int32), [(0.0, region) for region in range(count)]
+    for group in np.argsort(-weights, kind="stable").tolist():
+        load, regions[group] = lightest[0]
+        heapq.heapreplace(lightest, (load + float(weights[group]), lightest[0][1]))
+    loads = np.bincount(regions, weights, count)
     regions[loads[regions] < fewest] = loads.argmax()
-    return np.unique(regions, return_inverse=True)[1].astype(np.int32)
+    return renumber(regions)
 
 
 def _limit_halos(region_map: RegionMap, sample: NDArray[np.float32], n_rows: int) -> RegionMap:

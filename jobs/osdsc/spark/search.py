@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +14,18 @@ from osdsc.io.table import Table
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.recall import ExactNeighbors
 from osdsc.neighbors.search import find_neighbors
-from osdsc.runtime.grouping import group_by, inverse
+from osdsc.runtime.grouping import inverse
 from osdsc.settings import Clustering
+from osdsc.spark.codes import blocks, fingerprints
 from osdsc.spark.exchange import Shuffle
+from osdsc.spark.parcels import Addressed, of_type
 from osdsc.spark.regions import RegionMap
 from osdsc.spark.rows import Rows, mapped_rows
 
 if TYPE_CHECKING:
     from pyspark import RDD
+
+_ROUTED_VALUES = 2**21
 
 
 class Nodes(NamedTuple):
@@ -66,61 +69,116 @@ class Lists(NamedTuple):
     check: Check
 
 
-class Block(NamedTuple):
-    """Distinct points on their way to one region. Only rows that are going home carry `nodes.members`."""
+class Floats(NamedTuple):
+    """Distinct points on their way to regions, each with its nearest cell."""
 
+    rows: NDArray[np.int32]
+    cells: NDArray[np.int32]
     points: NDArray[np.float32]
-    homes: NDArray[np.int32]
-    nodes: Nodes
+
+
+class Coded(NamedTuple):
+    """The same, for points that can do with a byte for each value."""
+
+    rows: NDArray[np.int32]
+    cells: NDArray[np.int32]
+    fingerprints: NDArray[np.uint32]
+    steps: NDArray[np.float32]
+    codes: NDArray[np.int8]
+
+
+class Copies(NamedTuple):
+    """Rows that equal an earlier one that was routed with them. They go home without their values."""
+
+    rows: NDArray[np.int32]
+    firsts: NDArray[np.int32]
 
 
 def search_regions(
     rows: Rows, feature_map: FeatureMap, region_map: RegionMap, probes: Probes, settings: Clustering
 ) -> RDD[Lists]:
-    """Partition r holds the lists of region r. The shuffle carries each mapped row to about 1 to 4 regions."""
-    shared = rows.tables.context.broadcast((feature_map, region_map))
-    blocks = rows.tables.flatMap(lambda table: route_table(table, *shared.value))
-    return Shuffle(blocks, region_map.n_regions).map(partial(search_region, probes, settings))
+    """The lists of each region in turn. The shuffle carries each mapped row to about 1 to 4 regions."""
+    shared, probes = rows.tables.context.broadcast((feature_map, region_map)), as_received(probes, region_map)
+    routed = rows.tables.mapPartitions(lambda tables: route_tables(tables, *shared.value))
+    sent = Shuffle(routed, region_map.n_regions)
+    return sent.map(lambda region, messages: search_region(shared.value[1], probes, settings, region, messages))
 
 
-def route_table(table: Table, feature_map: FeatureMap, region_map: RegionMap) -> Iterator[tuple[int, Block]]:
-    rows, points = mapped_rows(feature_map, table)
-    if not len(rows):
-        return
+def as_received(probes: Probes, region_map: RegionMap) -> Probes:
+    """Recall compares distances, so a probe must be rounded just as its row is."""
+    cells = region_map.route(probes.points).cells
+    is_coded, steps, codes = region_map.codebook.encode(probes.points, cells)
+    rounded = region_map.codebook.decode(cells, steps, codes)
+    return probes._replace(points=np.where(is_coded[:, None], rounded, probes.points))
+
+
+def route_tables(tables: Iterable[Table], feature_map: FeatureMap, region_map: RegionMap) -> Iterator[Addressed]:
+    """A task's tables, on their way to the regions. Small ones are routed together."""
+    waiting, n_values = [], 0
+    for table in tables:
+        waiting.append(mapped_rows(feature_map, table))
+        n_values += waiting[-1][1].size
+        if n_values >= _ROUTED_VALUES:
+            yield from _route(waiting, region_map)
+            waiting, n_values = [], 0
+    if n_values:
+        yield from _route(waiting, region_map)
+
+
+def _route(mapped: list[tuple[NDArray[np.int32], NDArray[np.float32]]], region_map: RegionMap) -> Iterator[Addressed]:
+    rows, points = mapped[0] if len(mapped) == 1 else map(np.concatenate, zip(*mapped, strict=True))
     # Equal rows are merged before they travel: no split could spread a million copies of one row over tasks.
     firsts, nodes, _ = collapse(points)
     points = points if len(firsts) == len(points) else points[firsts]
-    homes, halo_points, halo_regions, _ = region_map.route(points)
-    members = by_region(homes[nodes])
-    for region, own in by_region(homes).items():
-        places = np.searchsorted(own, nodes[members[region]]).astype(np.int32)
-        yield region, Block(points[own], homes[own], Nodes(rows[firsts[own]], rows[members[region]], places))
-    for region, copies in by_region(halo_regions).items():
-        halo = halo_points[copies]
-        yield region, Block(points[halo], homes[halo], Nodes(rows[firsts[halo]], rows[:0], rows[:0]))
+    cells, homes, halo_points, halo_regions, _ = region_map.route(points)
+    copies = np.flatnonzero(rows != rows[firsts[nodes]])
+    yield homes[nodes[copies]], Copies(rows[copies], rows[firsts[nodes[copies]]])
+
+    rows, (is_coded, steps, codes) = rows[firsts], region_map.codebook.encode(points, cells)
+    sent, regions = np.concatenate([np.arange(len(rows)), halo_points]), np.concatenate([homes, halo_regions])
+    coded, plain = sent[is_coded[sent]], sent[~is_coded[sent]]
+    yield regions[~is_coded[sent]], Floats(rows[plain], cells[plain], points[plain])
+    if len(coded):
+        marks = fingerprints(points)[coded]
+        yield regions[is_coded[sent]], Coded(rows[coded], cells[coded], marks, steps[coded], codes[coded])
 
 
-def by_region(regions: NDArray[np.int32]) -> dict[int, NDArray[np.int32]]:
-    """The ascending places at which each region occurs."""
-    order, starts = group_by(regions, int(regions.max(initial=0)) + 1)
-    return {region: order[starts[region] : starts[region + 1]] for region in np.flatnonzero(np.diff(starts)).tolist()}
+def _received(
+    region_map: RegionMap, region: int, parts: list[Any]
+) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32], NDArray[np.uint32]]:
+    """Rows, homes, points and fingerprints: first the region's own and then its halo, each ascending."""
+    rows = np.concatenate([part.rows for part in parts])
+    homes = region_map.cell_regions[np.concatenate([part.cells for part in parts])]
+    order = np.argsort((homes != region).astype(np.int64) << 32 | rows).astype(np.int32)
+    dims = region_map.codebook.centers.shape[1]
+    points, marks = np.empty((len(rows), dims), np.float32), np.zeros(len(rows), np.uint32)
+    for part, places in zip(parts, np.split(inverse(order), [len(parts[0].rows)]), strict=False):
+        if isinstance(part, Floats):
+            points[places] = part.points
+            continue
+        marks[places] = part.fingerprints
+        for some in blocks(len(places), dims):
+            points[places[some]] = region_map.codebook.decode(part.cells[some], part.steps[some], part.codes[some])
+    return rows[order], homes[order], points, marks
 
 
-def search_region(probes: Probes, settings: Clustering, region: int, blocks: list[Block]) -> Iterator[Lists]:
-    """Find the neighbours of the region's own rows, among those and the halo. `blocks` is emptied to save memory."""
-    blocks.sort(key=lambda block: block.homes[0] != region)
-    starts = np.cumsum([0, *(len(block.points) for block in blocks)])
-    rows = np.concatenate([block.nodes.rows for block in blocks])
-    homes = np.concatenate([block.homes for block in blocks])
-    members = np.concatenate([block.nodes.members for block in blocks])
-    places = np.concatenate([block.nodes.member_nodes + start for block, start in zip(blocks, starts, strict=False)])
-    points = np.empty((len(rows), blocks[0].points.shape[1]), np.float32)
-    while blocks:
-        points[starts[len(blocks) - 1] : starts[len(blocks)]] = blocks[-1].points
-        blocks.pop()
+def search_region(
+    region_map: RegionMap, probes: Probes, settings: Clustering, region: int, messages: list[Any]
+) -> Iterator[Lists]:
+    """Find the neighbours of the region's own rows, among those and the halo. `messages` is emptied to save memory."""
+    rows, homes, points, marks = _received(region_map, region, of_type(Floats, messages) + of_type(Coded, messages))
+    own, copies = rows[homes == region], of_type(Copies, messages)
+    messages.clear()
+    members = np.concatenate([own, *(part.rows for part in copies)])
+    places = np.searchsorted(own, np.concatenate([own, *(part.firsts for part in copies)]))
+    ascending = np.argsort(members, kind="stable")
+    members, places = members[ascending], places[ascending]
 
     firsts, distinct, _ = collapse(points)
     if len(firsts) < len(points):
+        # Different rows may have one code. They stay apart, since only equal rows are sure to share their halos.
+        _, earliest, groups = np.unique(distinct.astype(np.int64) << 32 | marks, True, True)
+        firsts, distinct = (found.astype(np.int32) for found in np.unique(earliest[groups], return_inverse=True))
         points, rows, homes = points[firsts], rows[firsts], homes[firsts]
     n_own = int(np.count_nonzero(homes == region))
     if len(points) > 1:

@@ -26,8 +26,9 @@ from osdsc.graph.affinity import (
 )
 from osdsc.runtime.grouping import group_by
 from osdsc.settings import Clustering
-from osdsc.spark.exchange import DRIVER, Addressed, Shuffle
-from osdsc.spark.search import Check, Lists, Nodes, by_region, recall
+from osdsc.spark.exchange import Shuffle
+from osdsc.spark.parcels import DRIVER, Addressed
+from osdsc.spark.search import Check, Lists, Nodes, recall
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -41,7 +42,8 @@ class Shard(NamedTuple):
     region: int
     nodes: Nodes
     ghost_rows: NDArray[np.int32]
-    exports: dict[int, NDArray[np.int32]]
+    export_regions: NDArray[np.int32]
+    export_nodes: NDArray[np.int32]
     graph: Graph
     squared_distances: NDArray[np.float32]  # Of the edges, until `weigh` turns them into the graph's weights.
     values: np.ndarray  # One for each own node: what it last shared.
@@ -53,20 +55,23 @@ class Shard(NamedTuple):
     def share(self, values: np.ndarray) -> Iterator[Addressed]:
         """Send own nodes' values to the regions that have them as ghosts, and keep the shard for the next step."""
         yield self.region, self._replace(values=values)
-        for region, nodes in self.exports.items():
-            yield region, values[nodes]
+        yield self.export_regions, Shared(values[self.export_nodes])
+
+
+class Shared(NamedTuple):
+    values: np.ndarray
 
 
 def receive(messages: list[Any]) -> tuple[Shard, np.ndarray]:
     """The shard, and what was shared: a value for each own node and each ghost."""
-    shard = next(message for message in messages if isinstance(message, Shard))
-    return shard, np.concatenate([shard.values, *(message for message in messages if message is not shard)])
+    shard, *shared = messages
+    return shard, np.concatenate([shard.values, *(part.values for part in shared)])
 
 
 class Incoming(NamedTuple):
-    """Entries in the lists of region `home` that name rows of another region."""
+    """Entries in the lists of other regions, their `homes`, that name rows of this one."""
 
-    home: int
+    homes: NDArray[np.int32]
     sources: NDArray[np.int32]
     targets: NDArray[np.int32]
     squared_distances: NDArray[np.float32]
@@ -79,7 +84,7 @@ class Survey(NamedTuple):
 
 
 class Sharded(NamedTuple):
-    """A graph whose neighbour search has run. `weigh` makes a shard from each partition of `shuffle`."""
+    """A graph whose neighbour search has run. `weigh` makes a shard at each address of `shuffle`."""
 
     shuffle: Shuffle
     typical_scale: KernelScale
@@ -107,20 +112,18 @@ def send_lists(stride: int, lists: Lists) -> Iterator[Addressed]:
     ids, distances = lists.neighbors
     yield lists.region, lists
     yield DRIVER, Survey(len(ids), lists.check, distances[::stride])
-    for region, entries in by_region(lists.homes.ravel()).items():
-        if region != lists.region:
-            sources = lists.nodes.rows[entries // ids.shape[1]]
-            yield region, Incoming(lists.region, sources, ids.ravel()[entries], distances.ravel()[entries])
+    nodes, places = foreign = np.nonzero(lists.homes != lists.region)
+    homes = np.full(len(places), lists.region, np.int32)
+    yield lists.homes[foreign], Incoming(homes, lists.nodes.rows[nodes], ids[foreign], distances[foreign])
 
 
 def symmetrize(settings: Clustering, region: int, messages: list[Any]) -> Iterator[Addressed]:
     """Make the shard, which has no weights yet, and share what weighing it takes."""
-    lists = next(message for message in messages if isinstance(message, Lists))
-    incoming = [message for message in messages if message is not lists]
+    lists, *incoming = messages
     nodes, (n_own, k) = lists.nodes, lists.homes.shape
 
     # The far ends: of this region's entries, and then of the other regions' entries.
-    homes = np.concatenate([lists.homes.ravel(), *(np.full(len(part.sources), part.home) for part in incoming)])
+    homes = np.concatenate([lists.homes.ravel(), *(part.homes for part in incoming)])
     rows = np.concatenate([lists.neighbors.ids.ravel(), *(part.sources for part in incoming)])
     distances = np.concatenate(
         [lists.neighbors.squared_distances.ravel(), *(part.squared_distances for part in incoming)]
@@ -145,13 +148,10 @@ def symmetrize(settings: Clustering, region: int, messages: list[Any]) -> Iterat
     order, indptr = group_by(sources, n_own + len(ghosts))
     sizes = np.pad(nodes.counts, (0, len(ghosts)))
     graph = Graph(indptr, targets[order], lengths[:0], sizes, sizes)
-    borders = nodes.rows[near[foreign]]
-    exports = {
-        other: nodes.of(np.unique(borders[entries]))
-        for other, entries in by_region(homes[foreign].astype(np.int32)).items()
-    }
+    exports = np.unique(homes[foreign].astype(np.int64) << 32 | nodes.rows[near[foreign]])
+    exported = (exports >> 32).astype(np.int32), nodes.of(exports.astype(np.int32))
     values = np.column_stack([row_scales(lists.neighbors.squared_distances), nodes.counts]).astype(np.float32)
-    return Shard(region, nodes, ghosts.astype(np.int32), exports, graph, lengths[order], values).share(values)
+    return Shard(region, nodes, ghosts.astype(np.int32), *exported, graph, lengths[order], values).share(values)
 
 
 def weigh(messages: list[Any], typical: KernelScale, settings: Clustering) -> Shard:

@@ -9,6 +9,10 @@ LARGEST_HALO = 3  # times the rows of an average region
 _REGION_BYTES = 48 * MIB
 _REGION_ROWS = (2**13, 2**18)
 _FEWEST_REGIONS = 4
+FEWEST_SAMPLED_PER_REGION = 96
+_SAMPLED_PER_REGION = (128, 576)  # The lower leaves room for equal and unusable rows.
+_FEWEST_SAMPLED = 2**14
+_PLANNING_BYTES = 256 * MIB
 TASK_BYTES = 1024 * MIB
 SOLVE_BYTES_PER_EDGE = 90
 SOLVE_BYTES_PER_COARSE_EDGE = 40
@@ -50,6 +54,13 @@ def region_count(n_rows: int, dims: int) -> int:
     """Enough regions that a task's rows, with their halo and its index, stay within TASK_BYTES."""
     fewest, most = _REGION_ROWS
     return max(_FEWEST_REGIONS, math.ceil(n_rows / min(max(_REGION_BYTES // (4 * dims), fewest), most)))
+
+
+def planning_rows(n_rows: int, dims: int) -> int:
+    """The size of the sample that regions are planned from. A large one is thinned, and regions have fewer cells."""
+    n_regions = region_count(n_rows, dims)
+    each = min(max(_PLANNING_BYTES // (4 * dims * n_regions), _SAMPLED_PER_REGION[0]), _SAMPLED_PER_REGION[1])
+    return min(n_rows, max(_FEWEST_SAMPLED, each * n_regions))
 
 
 def coarse_node_count(n_nodes: int, n_clusters: int) -> int:

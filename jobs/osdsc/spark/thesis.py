@@ -23,11 +23,12 @@ from osdsc.labels import number_by_size
 from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors, exact
 from osdsc.result import Fit, RowMap
+from osdsc.runtime.grouping import group_by
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
 from osdsc.spark.exchange import gather
 from osdsc.spark.rows import Rows, mapped_rows
-from osdsc.spark.search import Lists, Nodes, Probes, by_region, check
+from osdsc.spark.search import Lists, Nodes, Probes, check
 from osdsc.spark.shards import Shard, Sharded, weigh
 from osdsc.spark.sizing import region_count
 
@@ -55,7 +56,9 @@ def search_annoy(rows: Rows, feature_map: FeatureMap, probes: Probes, settings: 
     count = min(len(firsts), max(region_count(*points.shape), context.defaultParallelism))
     starts = np.arange(count + 1) * len(firsts) // count
     homes = (np.searchsorted(starts, nodes, "right") - 1).astype(np.int32)
-    runs = [(region, members[places], nodes[places] - starts[region]) for region, places in by_region(homes).items()]
+    order, cuts = group_by(homes, count)
+    by_region = enumerate(np.split(order, cuts[1:-1]))
+    runs = [(region, members[places], nodes[places] - starts[region]) for region, places in by_region]
     node_rows, name = context.broadcast(members[firsts]), path.name
 
     def search_run(run: tuple[int, np.ndarray, np.ndarray]) -> Lists:
@@ -108,7 +111,7 @@ def cluster_by_svd(sharded: Sharded, n_rows: int, settings: Clustering, watch: S
     with watch.stage("labels"):
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         units = np.ascontiguousarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
-        blocks = np.array_split(units, sharded.shuffle.n_partitions)
+        blocks = np.array_split(units, sharded.shuffle.n_addresses)
         centers = mllib_centers(shards.context.parallelize(blocks, len(blocks)), settings)
         nodes = np.full(n_rows + 1, -1, np.int32)
         nodes[linked] = np.arange(len(linked))

@@ -1,69 +1,47 @@
-"""Shuffle the same rows on local Spark twice: in a few large pieces and regions, and in as many as a billion rows have.
+"""Shuffle the same rows twice: in a few large pieces and regions, and in as many as a billion rows have.
 
     python benchmarks/shuffle.py                                      2,000,000 x 64; 30,000 pieces, 10,000 regions
     python benchmarks/shuffle.py --rows 400000 --pieces 6000 --regions 2000
 
 Each run searches, builds and coarsens the graph in its regions, and sends labels back to the pieces. The script exits
-with 1 if the second shuffles twice the bytes of the first, or takes twice its CPU time. That time leaves out what as
-many empty tasks cost, and the planning, whose sample is most of the rows once regions are this small.
+with 1 if the second shuffles twice the bytes of the first, or takes twice its CPU time. That leaves out Spark's own
+cost for each task, and the planning, whose sample is most of the rows once regions are this small.
 """
 
 import argparse
-import contextlib
-import os
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 from unittest import mock
 
 import numpy as np
-import psutil
-from pyspark import SparkConf, SparkContext
+from without_jvm import without_jvm
 
 from osdsc.features.feature_map import FeatureMap
 from osdsc.io.formats.generators import generate
 from osdsc.io.source import Piece, open_source
 from osdsc.io.spec import DataSpec, Generate
+from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 from osdsc.spark import regions, sizing
 from osdsc.spark.coarsening import coarsen_on_spark, label_tables
-from osdsc.spark.package import JOB_CONF
 from osdsc.spark.parcels import task_count
 from osdsc.spark.rows import Rows
 from osdsc.spark.search import Probes, search_regions
 from osdsc.spark.shards import shard_lists
 from osdsc.spark.warm_up import warm_up
 
-CLUSTERS, FEW_PIECES, EMPTY_TASKS, MOST_RATIO = 20, 8, 100, 2
+CLUSTERS, FEW_PIECES, MOST_RATIO = 20, 8, 2
 
 
-class Cost(NamedTuple):
-    tasks: int
-    shuffle_bytes: int
-    cpu_seconds: float
+def spent(context: Any) -> np.ndarray:
+    return np.array([context.shuffled["packets"], context.shuffled["bytes"], time.process_time()])
 
 
-def spent(context: SparkContext) -> np.ndarray:
-    """The fields of a Cost, since the start."""
-    spark, seconds = context._jsc.sc(), 0.0
-    spark.listenerBus().waitUntilEmpty()
-    summary = spark.statusStore().executorSummary("driver")
-    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            seconds += sum(process.cpu_times()[:4])
-    return np.array([summary.totalTasks(), summary.totalShuffleWrite(), seconds])
-
-
-def empty_task_seconds(context: SparkContext) -> float:
-    for _ in range(2):  # The first round starts the workers.
-        before = spent(context)
-        context.parallelize(range(EMPTY_TASKS), EMPTY_TASKS).map(abs).collect()
-    return (spent(context) - before)[2] / EMPTY_TASKS
-
-
-def measure(context: SparkContext, path: Path, truth: np.ndarray, n_pieces: int, n_regions: int) -> Cost:
+def measure(context: Any, path: Path, truth: np.ndarray, n_pieces: int, n_regions: int) -> np.ndarray:
+    """The bytes shuffled, and the CPU seconds."""
     points, settings = np.load(path, "r"), Clustering(n_clusters=CLUSTERS).for_search(len(truth))
     pieces = open_source(DataSpec(path=str(path))).pieces(-(-points.nbytes // n_pieces))
     tables = context.parallelize(pieces, task_count(len(pieces), context.defaultParallelism)).map(Piece.read)
@@ -86,12 +64,11 @@ def measure(context: SparkContext, path: Path, truth: np.ndarray, n_pieces: int,
     marks.append(spent(context))
     assert sizes.sum() == rows.n_rows
 
-    costs, overhead = np.diff(marks, axis=0), empty_task_seconds(context)
-    costs[:, 2] -= overhead * costs[:, 0]
-    for title, (tasks, n_bytes, seconds) in zip(("search", "coarsen", "labels"), costs, strict=True):
-        print(f"  {title:<8} {tasks:6,.0f} tasks, {n_bytes / rows.n_rows:6,.0f} bytes a row, {seconds:6.1f} CPU s")
-    print(f"  recall {sharded.recall:.3f}; an empty task takes {1000 * overhead:.0f} CPU ms", flush=True)
-    return Cost(*costs.sum(axis=0))
+    costs = np.diff(marks, axis=0)
+    for title, (packets, n_bytes, seconds) in zip(("search", "coarsen", "labels"), costs, strict=True):
+        print(f"  {title:<8} {packets:8,.0f} packets, {n_bytes / rows.n_rows:6,.0f} bytes a row, {seconds:6.1f} CPU s")
+    print(f"  recall {sharded.recall:.3f}", flush=True)
+    return costs.sum(axis=0)[1:]
 
 
 def main() -> None:
@@ -104,14 +81,12 @@ def main() -> None:
     recipe = Generate(kind="subspaces", n=options.rows, dims=options.dims, sizes=(1,) * CLUSTERS, rank=12, spread=0.35)
     table = generate(recipe, 0, options.rows)
     order = np.random.default_rng(0).permutation(options.rows)  # So every piece has rows for regions all over.
-    os.environ["PYSPARK_PYTHON"] = sys.executable
     warm_up()
-    conf = SparkConf().setAll([*JOB_CONF.items(), ("spark.driver.memory", "2g"), ("spark.ui.enabled", "false")])
-    with tempfile.TemporaryDirectory() as scratch, SparkContext("local[2]", conf=conf) as context:
+    with tempfile.TemporaryDirectory() as scratch, without_jvm() as context, thread_pool(1):
         np.save(path := Path(scratch, "points.npy"), table.points[order])
         counts = (FEW_PIECES, sizing.region_count(options.rows, options.dims)), (options.pieces, options.regions)
         few, many = (measure(context, path, table.truth[order], *count) for count in counts)
-    ratios = many.shuffle_bytes / few.shuffle_bytes, many.cpu_seconds / few.cpu_seconds
+    ratios = many / few
     print("many over few: {:.2f} x the bytes, {:.2f} x the CPU time".format(*ratios))
     if max(ratios) > MOST_RATIO:
         sys.exit("missed")

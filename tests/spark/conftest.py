@@ -31,6 +31,7 @@ def spark(standalone):
         "spark.sql.shuffle.partitions": "2",
         "spark.shuffle.io.maxRetries": "0",
         "spark.locality.wait": "0",
+        "spark.executor.processTreeMetrics.enabled": "true",
     }
     warm_up()  # Once here, rather than in every worker.
     with pytest.MonkeyPatch.context() as patch:

@@ -55,7 +55,7 @@ def finished_tasks(spark, group):
 
 def test_a_small_driver_gets_a_coarse_graph_and_a_killed_executor_changes_nothing(fit, spark, standalone, monkeypatch):
     points, truth = blobs(4, 10_000, apart=7)
-    monkeypatch.setattr(pipeline, "available_memory", lambda: 2_000_000)
+    monkeypatch.setattr(pipeline, "driver_memory", lambda context: 2_000_000)
     spark.sparkContext.setJobGroup("undisturbed", "")
     result, labels = fit(points, n_clusters=4)
     assert any(note.startswith("Coarsened the graph on Spark") for note in result.notes)

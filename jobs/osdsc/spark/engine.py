@@ -30,7 +30,9 @@ from osdsc.result import Fit
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.spark.digest import Digest, digest_table, merge_digests, silhouette_rate
 from osdsc.spark.exchange import gather, task_errors
+from osdsc.spark.memory import executor_bytes
 from osdsc.spark.models import build_model
+from osdsc.spark.parcels import task_count
 from osdsc.spark.pipeline import cluster_rows, count_labels
 from osdsc.spark.rows import Rows
 from osdsc.spark.support import check_trial, is_distributed
@@ -62,14 +64,16 @@ class Spark:
         self.name = f"spark {context.master}"
         self._context, self._piece_bytes = context, piece_bytes
         self._processes: list[psutil.Process] = []
-        self._listed = -np.inf
+        self._listed, self._executor_bytes = -np.inf, 0
 
     def memory_bytes(self) -> int:
-        """Of the JVM and the Python processes that it started. Executors on other machines are not counted."""
+        """Of the driver's JVM and the Python processes that it started, and of the executors wherever they run."""
         if time.monotonic() > self._listed + _PROCESS_LIST_SECONDS:
             top = first_process()
             self._processes, self._listed = [top, *top.children(recursive=True)], time.monotonic()
-        total = 0
+            with contextlib.suppress(Exception):  # If Spark has died, the trial's own thread will say why.
+                self._executor_bytes = executor_bytes(self._context)
+        total = self._executor_bytes
         for process in self._processes:
             with contextlib.suppress(psutil.Error):
                 total += process.memory_info().rss
@@ -100,11 +104,12 @@ class Spark:
     def _each(self, items: list[Any]) -> RDD[Any]:
         return self._context.parallelize(items, len(items))
 
-    def _rows(self, source: Source, pieces: list[Piece]) -> Rows:
+    def _rows(self, source: Source, pieces: list[Piece], n_tasks: int | None = None) -> Rows:
         # One piece keeps its truth file, so that a file that does not match is refused before the costly stages.
         light = [pieces[0], *(replace(piece, truth_file=None) for piece in pieces[1:])]
         bounds = np.array([0, *(piece.stop for piece in pieces)])
-        return Rows(self._each(light).map(Piece.read), bounds, source.n_features, source.columns)
+        runs = self._context.parallelize(light, n_tasks or task_count(len(light), self._context.defaultParallelism))
+        return Rows(runs.map(Piece.read), bounds, source.n_features, source.columns)
 
     def _beside_tables(self, pieces: list[Piece], assigned: RDD[Assignment]) -> RDD[tuple[Table, Assignment]]:
         shared = self._context.broadcast(pieces)
@@ -132,7 +137,8 @@ class Spark:
     ) -> LabeledPieces:
         from pyspark import StorageLevel
 
-        rows, shared, n_clusters = self._rows(source, pieces), self._context.broadcast(model), model.labels.max() + 1
+        rows = self._rows(source, pieces, n_tasks=len(pieces))  # Labels find their piece by their partition.
+        shared, n_clusters = self._context.broadcast(model), model.labels.max() + 1
         with watch.stage("labels"):
             predicted = rows.tables.map(
                 lambda table: (_assign_table(shared.value, table, trial.confidence), table.gaps())

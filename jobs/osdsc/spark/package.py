@@ -22,6 +22,9 @@ JOB_CONF = {
     "spark.driver.maxResultSize": "0",
     # Every task reads from all over the cluster, so none gains by waiting for one executor.
     "spark.locality.wait": "0",
+    # Executors report the memory of their Python workers too, with each heartbeat.
+    "spark.executor.processTreeMetrics.enabled": "true",
+    "spark.executor.heartbeatInterval": "3s",
     # A second attempt would pay for a failed job twice, and overwrite its error.
     "spark.yarn.maxAppAttempts": "1",
 }

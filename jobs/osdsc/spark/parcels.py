@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.runtime.grouping import group_by
+from osdsc.spark.sizing import TASKS_PER_CORE
 
 DRIVER = -1
 BUFFER_BYTES = 2**26
-TASKS_PER_CORE = 4
 
 Addressed = tuple[Any, Any]
 """An address and any message; or an array of addresses and records, a named tuple of arrays with a row for each."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,23 +19,23 @@ from osdsc.neighbors import Neighbors
 from osdsc.pipeline import cluster_graph, cluster_neighbors, with_recall
 from osdsc.previous import Previous
 from osdsc.result import Fit, RowMap
-from osdsc.runtime.memory import available_memory
+from osdsc.runtime.memory import require_bytes
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 from osdsc.spark import regions
 from osdsc.spark.coarsening import coarsen_on_spark, label_tables
 from osdsc.spark.exchange import gather
+from osdsc.spark.memory import MEMORY_CONF, driver_memory
 from osdsc.spark.rows import Rows, RowSample, mapped_rows
 from osdsc.spark.search import Check, Lists, Nodes, Probes, recall, search_regions
 from osdsc.spark.shards import Sharded, shard_lists
-from osdsc.spark.sizing import PROJECTED_DIMS, solve_bytes
+from osdsc.spark.sizing import PROJECTED_DIMS, planning_rows, solve_bytes
 from osdsc.spark.support import check_previous, check_search
 
 if TYPE_CHECKING:
     from pyspark import RDD
 
-MEMORY_CONF = "spark.osdsc.driverMemory"
 _RAW_SAMPLE_VALUES = 2**26
 _PROBES = 96
 
@@ -73,10 +73,13 @@ def cluster_rows(
         raise InputError(f"the input has {rows.n_rows:,} rows, and the most that can be clustered is {2**31 - 1:,}")
     settings.check_row_count(rows.n_rows)
     memory = driver_memory(rows.tables.context)
-    too_large = settings.coarsen == "auto" and solve_bytes(rows.n_rows, settings.neighbor_count(rows.n_rows)) > memory
+    needed = solve_bytes(rows.n_rows, settings.neighbor_count(rows.n_rows))
+    too_large = settings.coarsen == "auto" and needed > memory
     coarsens = (too_large or settings.coarsen == "spark") and not runs_on_mllib(settings)
     if coarsens and embedding:
         raise InputError("a graph that is coarsened on Spark has no embedding of each row: set coarsen: driver")
+    if settings.coarsen == "auto" and settings.method == "spectral" and not (coarsens or runs_on_mllib(settings)):
+        require_bytes(needed, "the graph on the driver", f"set coarsen: spark, or lower {MEMORY_CONF}")
 
     def revise(fit: Fit, row_numbers: np.ndarray | None) -> Fit:
         """The fit after the previous model, if there is one. Its label i is that of row i, or of `row_numbers[i]`."""
@@ -113,16 +116,6 @@ def cluster_rows(
     return clustered._replace(fit=replace(fit, notes=notes))
 
 
-def driver_memory(context: Any) -> int:
-    """Bytes that the driver's Python process may still take."""
-    conf = context._jsc.sc().conf()
-    limits = [available_memory(), conf.getSizeAsBytes(MEMORY_CONF, f"{2**62}b")]
-    if conf.get("spark.submit.deployMode", "client") == "cluster":  # Python then lives in a container's overhead.
-        overhead = conf.get("spark.driver.memoryOverhead", "384")
-        limits.append(context._jvm.org.apache.spark.network.util.JavaUtils.byteStringAsMb(overhead) << 20)
-    return min(limits)
-
-
 def _fit_features(
     rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]]
 ) -> tuple[FeatureMap, RowSample, list[str]]:
@@ -130,7 +123,7 @@ def _fit_features(
 
     def draw(dims: int) -> NDArray[np.int64]:
         rng = np.random.default_rng([settings.seed, 1])
-        return np.sort(rng.choice(rows.n_rows, regions.sample_size(rows.n_rows, dims), replace=False))
+        return np.sort(rng.choice(rows.n_rows, planning_rows(rows.n_rows, dims), replace=False))
 
     fitting, planning = sample_rows(rows.n_rows, settings), draw(min(rows.n_features, PROJECTED_DIMS))
     at_once = len(planning) * rows.n_features <= _RAW_SAMPLE_VALUES
@@ -146,7 +139,7 @@ def _fit_features(
         if not usable.any():
             raise InputError("nearly every row is all zeros, and such a row has no direction under metric: cosine")
         sample = RowSample(numbers[usable], feature_map.apply(points[usable]), gaps)
-        if len(numbers) + gaps.unusable_rows < regions.sample_size(rows.n_rows, sample.points.shape[1]):
+        if len(numbers) + gaps.unusable_rows < planning_rows(rows.n_rows, sample.points.shape[1]):
             sample = rows.take(draw(sample.points.shape[1]), feature_map)
     return feature_map, sample, notes
 

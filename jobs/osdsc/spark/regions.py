@@ -19,7 +19,7 @@ from osdsc.neighbors.cells import CellIndex
 from osdsc.runtime.grouping import group_by, group_means
 from osdsc.settings import Clustering
 from osdsc.spark.codes import Codebook, fit_codebook
-from osdsc.spark.sizing import FEWEST_SAMPLED_PER_REGION, LARGEST_HALO, planning_rows, region_count
+from osdsc.spark.sizing import FEWEST_SAMPLED_PER_REGION, LARGEST_HALO, region_count
 
 _CELLS_PER_REGION = 24
 _SAMPLE_PER_CELL = 24
@@ -62,11 +62,6 @@ class RegionMap(NamedTuple):
         nearest = np.unique(halo_points * self.n_regions + regions[halo_points, places], return_index=True)[1]
         pairs = halo_points[nearest], places[nearest]
         return Routes(cells[:, 0], regions[:, 0], pairs[0], regions[pairs], distance_ratios[pairs])
-
-
-def sample_size(n_rows: int, dims: int) -> int:
-    """How many rows `plan_regions` needs to see."""
-    return planning_rows(n_rows, dims)
 
 
 def plan_regions(sample: NDArray[np.float32], n_rows: int, settings: Clustering) -> RegionMap:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,6 +17,9 @@ from osdsc.spark.exchange import gather
 
 if TYPE_CHECKING:
     from pyspark import RDD
+
+_FEW_NODES = 2**17
+_KEPT_VALUES = 2**27
 
 
 class RowSample(NamedTuple):
@@ -47,13 +49,20 @@ class Rows(NamedTuple):
         return RowSample(np.concatenate(found), np.concatenate(points), reduce(operator.add, gaps))
 
     def features(self, rows: NDArray[np.int32], feature_map: FeatureMap) -> Features:
-        """The mapped features of some nodes, where node i is row `rows[i]`."""
+        """The mapped features of some nodes, where node i is row `rows[i]`.
 
-        def locate(nodes: np.ndarray) -> np.ndarray:
-            numbers, places = np.unique(rows[nodes], return_inverse=True)
+        Each look-up would be a pass over the input, so the first fetches every node if they are few.
+        """
+        width = feature_map.width(self.n_features)
+
+        def fetch(wanted: NDArray[np.int32]) -> np.ndarray:
+            numbers, places = np.unique(wanted, return_inverse=True)
             return self.take(numbers.astype(np.int64), feature_map).points[places]
 
-        return Features(locate, feature_map.width(self.n_features))
+        if len(rows) > max(_FEW_NODES, self.n_rows // 8) or len(rows) * width > _KEPT_VALUES:
+            return Features(lambda nodes: fetch(rows[nodes]), width)
+        every = cache(partial(fetch, rows))
+        return Features(lambda nodes: every()[nodes], width)
 
     def spread(self, labels: NDArray[np.int32]) -> RDD[NDArray[np.int32]]:
         """Labels that the driver holds, with a partition for each table."""
@@ -79,18 +88,8 @@ def mapped_rows(feature_map: FeatureMap, table: Table) -> tuple[NDArray[np.int32
     return table.row_numbers[usable].astype(np.int32), feature_map.apply(points)
 
 
-def to_tables(
-    bounds: NDArray[np.int64], rows: NDArray[np.int32], labels: NDArray[np.int32]
-) -> Iterator[tuple[int, tuple[NDArray[np.int32], NDArray[np.int32]]]]:
-    """Address the labels of some ascending rows to the tables that hold those rows."""
-    cuts = np.searchsorted(rows, bounds)
-    for table in np.flatnonzero(np.diff(cuts)).tolist():
-        part = slice(cuts[table], cuts[table + 1])
-        yield table, (rows[part], labels[part])
-
-
 def table_labels(bounds: NDArray[np.int64], table: int, messages: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Put together what `to_tables` sent. A row that nobody labelled gets -1."""
+    """Put together the (rows, labels) that regions sent to a table. A row that nobody labelled gets -1."""
     labels = np.full(bounds[table + 1] - bounds[table], -1, np.int32)
     for rows, found in messages:
         labels[rows - bounds[table]] = found

@@ -16,6 +16,8 @@ _PLANNING_BYTES = 256 * MIB
 TASK_BYTES = 1024 * MIB
 SOLVE_BYTES_PER_EDGE = 90
 SOLVE_BYTES_PER_COARSE_EDGE = 40
+TASKS_PER_CORE = 4
+_ROW_HEADER_BYTES = 10
 _COARSENING_BYTES = (150, 61)  # shuffled for each row, and for each of its neighbours
 
 _START_SECONDS = 30
@@ -106,7 +108,8 @@ def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     width = width or dims
     solvable_rows = node.memory_mib * MIB * 3 // 4 // solve_bytes(1, max(n_neighbors, 1))
     coarsens = n_rows > solvable_rows
-    row_bytes = (1 + LARGEST_HALO) * (4 * width + 8) + 8
+    # Byte codes are not counted on. The running tasks, a share of all, also keep what they received on disk.
+    row_bytes = (1 + LARGEST_HALO) * (4 * width + _ROW_HEADER_BYTES) * (TASKS_PER_CORE + 1) // TASKS_PER_CORE + 8
     row_seconds = _PASSES * dims * _READ_SECONDS_PER_VALUE
     row_seconds += (width + _SEARCH_OVERHEAD_VALUES) * _SEARCH_SECONDS_PER_VALUE
     if coarsens:

@@ -108,6 +108,7 @@ def cluster_affinity(matrix: Matrix, settings: Clustering, watch: Stopwatch) -> 
             graph = from_matrix(matrix)
             linked = graph.volumes > 0
             settings.check_count(int(linked.sum()), "nodes that have an edge")
+            settings.check_row_count(int(linked.sum()))
             graph = graph if linked.all() else subgraph(graph, linked)
             affinity = Affinity(graph, find_components(graph))
         fit = _cut(affinity, settings, np.random.default_rng(settings.seed), watch)
@@ -144,8 +145,8 @@ def _describe(
         doubts.append(
             f"The evidence for k = {chosen:,} is weak: the data has other levels too, or none. Try a range of k."
         )
-    if labeling.k_evidence and k == settings.max_clusters:
-        doubts.append(f"k = {settings.max_clusters} is the most that was considered: raise max_clusters to try more.")
+    if labeling.k_evidence and settings.min_clusters < k == settings.max_clusters:
+        doubts.append(f"k = {k:,} is the most that was considered: widen the range, or max_clusters, to try more.")
     fit = Fit(
         labeling.labels,
         spectrum.values,

@@ -136,6 +136,35 @@ def test_auto_counts_small_gaussian_clusters_that_nearly_touch(rng):
     assert np.median([ari(each, truth) for each in found]) > 0.9
 
 
+def test_auto_is_not_misled_by_hubs_in_wide_data(rng):
+    assert fit(rng.normal(size=(3000, 200)), "auto").labels.max() == 0
+
+
+@pytest.mark.parametrize("size", [3, 10, 15, 16])
+def test_auto_counts_groups_on_both_sides_of_a_lists_length(rng, size):
+    truth = np.arange(100).repeat(size)
+    assert ari(fit(10 * rng.normal(size=(100, 32))[truth] + rng.normal(size=(len(truth), 32)), "auto"), truth) == 1
+
+
+def test_auto_does_not_count_groups_under_the_least_size(rng):
+    points, _ = blobs(rng, [600, 600, 600, 8, 12])
+    assert fit(points, "auto", min_cluster_size=100).labels.max() == 2
+
+
+def test_rounded_values_of_one_cluster_stay_one(rng):
+    assert fit(rng.normal(40, 10, (3000, 1)).round(), "auto").labels.max() == 0
+
+
+def test_a_size_cap_is_met_among_repeated_rows_without_crumbs(rng):
+    sizes = np.bincount(fit(blobs(rng, [100] * 3)[0].repeat(2, axis=0), "auto", max_cluster_size=75).labels)
+    assert len(sizes) == 9 and sizes.min() > 30 and sizes.max() <= 75
+
+
+def test_levels_of_a_graph_whose_clusters_share_no_edge():
+    found = fit_graph(np.kron(np.eye(4), np.ones((5, 5))), "2,4")
+    assert ari(found, np.arange(4).repeat(5)) == 1 and set(found.levels.parents[2]) == {0, 1}
+
+
 def test_three_levels_nest_and_each_is_numbered_by_size(rng):
     found = fit(rng.random((3000, 4)), "3,10,50")
     coarse, middle = (found.levels.parents[k][found.labels] for k in (3, 10))

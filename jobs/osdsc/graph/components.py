@@ -29,6 +29,7 @@ _FALL = 1.5
 _STRENGTH = 0.02
 _WEAKEST = 1e-9
 _APART = 4.0
+_JUMP = 3.0
 _FAINT = 0.5  # Of the usual volume of a row.
 
 
@@ -46,7 +47,7 @@ class Affinity(NamedTuple):
     locate: Locate = lambda nodes: np.empty((len(nodes), 0), np.float32)
     n_features: int = 0
     of_short_lists: tuple["Affinity", ...] = ()
-    is_repetitive: bool = False  # Most rows have more copies than a list has places.
+    is_repetitive: bool = False  # Every row has more copies than a list has places.
 
     @property
     def n_components(self) -> int:
@@ -77,6 +78,8 @@ def from_neighbors(
     if settings.n_neighbors == "auto" and settings.n_clusters != "auto":
         # A list longer than a cluster would lie mostly outside it.
         length = min(length, max(len(counts) // settings.n_clusters - 1, 2))
+    elif short:
+        length = _before_jump(neighbors.squared_distances)
 
     def connected(length: int) -> Affinity:
         lists = neighbors.first(length)
@@ -84,11 +87,18 @@ def from_neighbors(
             build_graph(lists, counts, settings), typical_scale(lists.squared_distances).dimension, features, rng
         )
 
-    is_repetitive = 2 * np.count_nonzero(counts > settings.neighbor_count(int(counts.sum()))) > len(counts)
-    affinity = connected(length)._replace(is_repetitive=bool(is_repetitive))
+    affinity = connected(length)._replace(is_repetitive=bool(counts.min() > settings.neighbor_count(int(counts.sum()))))
     if short and len(counts) <= SOLVED_NODES and length // 3 >= 2:
         return affinity._replace(of_short_lists=(connected(length // 3),))
     return affinity
+
+
+def _before_jump(squared_distances: NDArray[np.float32]) -> int:
+    """The lists' length, or if most of them jump from a small group to far others, one that stays in those groups."""
+    sample = squared_distances[:: len(squared_distances) // _SAMPLE_RANGE[0] + 1]
+    jumps = sample[:, 2:] / _JUMP**2 > sample[:, 1:-1]
+    jumps = jumps[jumps.any(axis=1)]
+    return 2 + int(np.quantile(jumps.argmax(axis=1), 1 / 4)) if 2 * len(jumps) > len(sample) else sample.shape[1]
 
 
 def find_components(graph: Graph) -> NDArray[np.int32]:

@@ -33,6 +33,8 @@ def assign_labels(affinity: Affinity, solution: Solution, settings: Clustering) 
         solved = find_eigenvectors(clusters, coarse, np.random.default_rng(settings.seed))
         return assign_labels(clusters, solved, coarse).labels
 
+    if labeling.labels.max() >= k:  # The size cap has decided k.
+        count = Count((), False)
     parents = coarser_levels(affinity, labeling.labels, coarser, cut, settings.seed)
     return labeling._replace(k_evidence=count.evidence, is_k_weak=count.is_weak, parents=parents)
 
@@ -77,7 +79,7 @@ def _choose_count(ladder: list[Problem], settings: Clustering) -> Count:
         settings.max_clusters or finest.n_nodes, finest.n_nodes, int(finest.sizes.sum()) // settings.min_cluster_size
     )
     for problem in ladder[ladder.index(problem_for(ladder, settings.min_clusters)) :]:
-        cuts = find_cuts(problem)
+        cuts = find_cuts(problem, settings.min_cluster_size)
         count = with_mixtures(rank_counts(cuts, settings.min_clusters, most), cuts, problem, most)
         if 2 * NODES_PER_LEAF * count.k <= problem.graph.n_nodes:
             break

@@ -73,7 +73,7 @@ class _Generators:
         found = Communities(np.arange(self.graph.n_nodes, dtype=np.int32), 0.0)
         # A tiny component of a user's graph is a community at any resolution, and must not use up k.
         affinity = self.problem.affinity
-        sizes = np.bincount(affinity.components) if affinity.origin == "given" else np.empty(0)
+        sizes = np.bincount(affinity.components, affinity.graph.sizes) if affinity.origin == "given" else np.empty(0)
         wanted = self.k + min(
             int(np.count_nonzero(sizes * self.k < TUNING.small_share * sizes.sum())), max(len(sizes) - 1, 0)
         )
@@ -87,7 +87,8 @@ class _Generators:
         if affinity.origin == "rows" and self.can_merge and found.resolution:
             return self._merged("communities", found.labels)
         # A user's graph may have no valleys, and has no features to smooth. Its budget goes to further tries.
-        tries = min(int(WORK_BUDGET / _MERGING_WORK / len(self.graph.indices)), _MOST_TRIES) * bool(found.resolution)
+        affordable = int(WORK_BUDGET / _MERGING_WORK / (len(self.graph.indices) + 1))
+        tries = min(affordable, _MOST_TRIES) * bool(found.resolution)
         rng = np.random.default_rng([self.problem.seed, 1])
         others = [reshuffled(self.graph, found.resolution * 2 ** (turn / tries), rng) for turn in range(tries)]
         return [candidate for start in (found, *others) for candidate in self._linked(start)]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.labels.communities import falling_resolutions
-from osdsc.labels.judge import Context, Origin, Shares, boundary_values, gains, heights, size_weights
+from osdsc.labels.judge import Context, Origin, Shares, boundary_values, gains, heights, size_weights, soft_step
 from osdsc.labels.merging import Tree, average_linkage, merge_tree
 from osdsc.labels.problem import Problem
 from osdsc.labels.tuning import TUNING, Tuning
@@ -21,6 +21,7 @@ _WINDOW = 4  # Boundaries up to this many times k, and down to k over it, show t
 _SMALLEST_EIGENVALUE = 0.014
 _RIVAL = 1.25  # A k within this ratio of a better one is the same answer.
 _MARGIN = 0.1  # Of the best value: the width of its plateau.
+_LEAST_INSIDE = 0.3  # Of the weight.
 _CLEAR_STEP = 0.5  # In the log of the height.
 _FAINT = 2.5  # In a cut's value.
 _DECISIVE, _MOST_OVERLAP = 10, 0.05  # In nats: in all, and for each row.
@@ -39,7 +40,9 @@ class Splits(NamedTuple):
     def valleys(self, tuning: Tuning) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
         """What the boundaries say for each k, and the mean log heights of the last few kept and of the next few."""
         ks = np.arange(1, len(self.eigengaps) + 1)
-        kept = _running(boundary_values(self.boundaries, ks[1:], self.context, tuning))
+        values = boundary_values(self.boundaries, ks[1:], self.context, tuning)
+        # Around hubs, any two small groups are hardly linked. That is no valley if their edges nearly all lead out.
+        kept = _running(np.minimum(values, values * soft_step((1 - self.shares.cut[1:]) / _LEAST_INSIDE)))
         weights = size_weights(self.boundaries, ks[1:], tuning)
         totals, sums = _running(weights), _running(weights * np.log(heights(self.boundaries, self.context, tuning)))
 
@@ -58,6 +61,7 @@ class Cuts(NamedTuple):
     """Every cut of every tree."""
 
     ks: NDArray[np.int64]
+    effective_ks: NDArray[np.float64]  # As many clusters of one size would have the same entropy.
     values: NDArray[np.float64]
     leave_real_boundaries: NDArray[np.bool_]
     steps: NDArray[np.float64]  # How much shallower the boundaries get there, if the last ones kept are real.
@@ -83,7 +87,8 @@ class Source(NamedTuple):
 
 def trees(problem: Problem) -> list[Source]:
     """Ward's tree, and trees over many communities, over fewer, which are cut better, and over spectral clusters."""
-    n_leaves = max(int(min(problem.graph.n_nodes, problem.graph.sizes.sum() / 2) // NODES_PER_LEAF), NODES_PER_LEAF)
+    n_leaves = int(min(problem.graph.n_nodes, problem.graph.sizes.sum() / 2) // NODES_PER_LEAF)
+    n_leaves = max(n_leaves, NODES_PER_LEAF, 2 * problem.affinity.n_components * (problem.affinity.origin == "rows"))
 
     def linked(view: Problem, leaves: NDArray[np.int32]) -> Source:
         return Source(view, merge_tree(view.graph, leaves, average_linkage))
@@ -118,7 +123,8 @@ def splits_of(source: Source) -> Splits:
     return Splits(boundaries, Shares(cuts, chances, entropies), eigengaps, problem.context, origin)
 
 
-def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING) -> Cuts:
+def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING, min_share: float = 0) -> Cuts:
+    """A part with less than `min_share` of the rows will join a cluster, so it does not count as one."""
     lengths = [len(splits.eigengaps) for splits in all_splits]
     valleys, last_heights, next_heights = (
         np.concatenate(part, axis=-1) for part in zip(*(splits.valleys(tuning) for splits in all_splits), strict=True)
@@ -131,11 +137,12 @@ def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING) -> Cuts:
     values = valleys + tuning.count_gain_weight * gains(shares, by_ward, all_splits[0].context, tuning)
     # Ward's tree is not in order of depth.
     steps = np.where((last_heights < 0) & ~by_ward & ~is_short, np.nan_to_num(next_heights - last_heights), 0)
-    return Cuts(np.concatenate([np.arange(length) + 1 for length in lengths]), values, next_heights < 0, steps)
+    ks = 1 + np.concatenate([_running(1.0 * (splits.boundaries.smaller >= min_share)) for splits in all_splits])
+    return Cuts(ks.astype(np.int64), np.exp(shares.entropy), values, next_heights < 0, steps)
 
 
-def find_cuts(problem: Problem) -> Cuts:
-    return value_cuts(each(splits_of, trees(problem)))
+def find_cuts(problem: Problem, min_size: int) -> Cuts:
+    return value_cuts(each(splits_of, trees(problem)), min_share=(min_size - 1) / problem.graph.sizes.sum())
 
 
 def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
@@ -159,9 +166,12 @@ def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
     rivals = _peaks(ks, best, _RIVAL)[: _SHOWN - 1]
     odds = np.exp(-_SHOWN * np.append(0, shortfalls[rivals]))
     evidence = tuple(zip([best, *ks[rivals].tolist()], (odds / odds.sum()).tolist(), strict=True))
-    clear = ks[np.argsort(-steps, kind="stable")[: np.count_nonzero(steps > _CLEAR_STEP)]]
+    effective = cuts.effective_ks[order]
+    clear = np.flatnonzero((steps > _CLEAR_STEP) & (values > 0) & (effective**2 > ks))  # Not just crumbs off one part.
+    clear = clear[np.argsort(-steps[clear], kind="stable")]
+    levels = ks[clear[_peaks(effective[clear], effective[np.abs(ks - best).argmin()], 2)]]
     is_weak = is_open or bool(values[0] < _FAINT / 3 * (best > 1)) or evidence[0][1] < 1 / 2
-    return Count(evidence, is_weak, tuple(clear[_peaks(clear, best, 2)].tolist()))
+    return Count(evidence, is_weak, tuple(levels.tolist()))
 
 
 def with_mixtures(count: Count, cuts: Cuts, problem: Problem, most: int) -> Count:
@@ -185,14 +195,14 @@ def with_mixtures(count: Count, cuts: Cuts, problem: Problem, most: int) -> Coun
     return Count(((ks[best], 1.0),), False)
 
 
-def _peaks(ks: NDArray[np.int64], best: int, ratio: float) -> list[int]:
+def _peaks(ks: np.ndarray, best: float, ratio: float) -> list[int]:
     """The places of those that are not within a ratio of the best, nor of one before them."""
     places, left = [], np.ones(len(ks), bool)
     while (left := left & ((ks > best * ratio) | (ks < best / ratio))).any():
         places.append(int(left.argmax()))
-        best = int(ks[places[-1]])
+        best = ks[places[-1]]
     return places
 
 
-def _running(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _running(values: np.ndarray) -> NDArray[np.float64]:
     return np.cumsum(np.insert(values, 0, 0, axis=-1), axis=-1)

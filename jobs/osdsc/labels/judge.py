@@ -35,7 +35,7 @@ class Context(NamedTuple):
     has_short_lists: bool = False
 
 
-def _soft_step(ratio: Any, sharpness: Any = _GENTLE) -> Any:
+def soft_step(ratio: Any, sharpness: Any = _GENTLE) -> Any:
     """From 0 to 1, and a half where the ratio is 1."""
     power = np.minimum(ratio, 100.0) ** sharpness
     return power / (1 + power)
@@ -48,7 +48,7 @@ def _luck(boundaries: Boundaries, tuning: Tuning) -> NDArray[np.float64]:
 
 def heights(boundaries: Boundaries, context: Context, tuning: Tuning = TUNING) -> NDArray[np.float64]:
     """Each level over what an arbitrary cut could reach by chance: real boundaries are below 1."""
-    in_this_dimension = np.maximum(_soft_step(context.list_dimension / tuning.line_dimension), tuning.line_floor)
+    in_this_dimension = np.maximum(soft_step(context.list_dimension / tuning.line_dimension), tuning.line_floor)
     luck = _luck(boundaries, tuning) * tuning.short_list_luck**context.has_short_lists
     return boundaries.levels * luck / (tuning.arbitrary_level * in_this_dimension)
 
@@ -69,7 +69,7 @@ def boundary_values(boundaries: Boundaries, k: Any, context: Context, tuning: Tu
     through_peak *= boundaries.links / (boundaries.links + tuning.peak_links)
     smallness = 1 - size_weights(boundaries, k, tuning)
     costs = tuning.depth_weight * np.log(height) + tuning.peak_cost * through_peak + tuning.small_cost * smallness
-    return -_soft_step(height, tuning.sharpness) - costs
+    return -soft_step(height, tuning.sharpness) - costs
 
 
 class Shares(NamedTuple):
@@ -102,7 +102,7 @@ def gains(shares: Shares, by_ward: Any, context: Context, tuning: Tuning = TUNIN
     # dimensions that part is small, and so is what noisy clusters earn.
     price = np.minimum(tuning.chance_price / context.dimension, tuning.surprise_price)
     credit = tuning.ward_credit * by_ward * (clean > 0)
-    return _soft_step(context.dimension / tuning.wide_dimension) * (surprise - price * clean + credit)
+    return soft_step(context.dimension / tuning.wide_dimension) * (surprise - price * clean + credit)
 
 
 class Evidence(NamedTuple):
@@ -119,7 +119,7 @@ class Evidence(NamedTuple):
         """From 0, when every boundary is real, to 1. A user's graph may have communities and yet no valleys."""
         if self.context.is_given and gains(self.shares, False, self.context) > 0:
             return 0.0
-        return float(_soft_step(heights(self.boundaries, self.context), TUNING.sharpness).mean())
+        return float(soft_step(heights(self.boundaries, self.context), TUNING.sharpness).mean())
 
 
 def partition_values(rivals: list[Evidence], tuning: Tuning = TUNING) -> NDArray[np.float64]:

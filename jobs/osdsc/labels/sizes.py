@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from osdsc.errors import InputError
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import coarsen, contract
+from osdsc.labels import renumber
 from osdsc.labels.merging import Pairs, average_linkage, merge_tree
 from osdsc.labels.polish import carry_down
 from osdsc.runtime.grouping import group_by, inverse
@@ -23,7 +24,8 @@ def within_sizes(graph: Graph, labels: NDArray[np.int32], k: int, settings: Clus
     fewest, most = settings.min_cluster_size, settings.max_cluster_size or np.inf
     if np.bincount(labels, graph.sizes).max() > most:
         labels = _split_large(graph, labels, most, settings.seed)
-        k = min(int(labels.max()) + 1, settings.most_clusters if settings.has_ceiling else len(labels))
+        ceiling = settings.most_clusters if settings.has_ceiling else len(labels)
+        k = min(int(labels.max()) + 1, ceiling, int(graph.sizes.sum() // fewest))
 
         def costs(groups: Graph, owners: NDArray[np.int32], pairs: Pairs) -> NDArray[np.float64]:
             excess = groups.sizes[pairs.ones] + groups.sizes[pairs.others] - most
@@ -35,7 +37,7 @@ def within_sizes(graph: Graph, labels: NDArray[np.int32], k: int, settings: Clus
     sizes = np.bincount(labels, graph.sizes, k)
     if sizes.min() < fewest or sizes.max() > most:
         limit = f"min_cluster_size {fewest:,}" if sizes.min() < fewest else f"max_cluster_size {most:,}"
-        raise InputError(f"found no {k:,} clusters of {limit}, since equal rows stay together")
+        raise InputError(f"found no {k:,} clusters of {limit}; loosen it, and mind that equal rows stay together")
     return labels
 
 
@@ -47,15 +49,19 @@ def _split_large(graph: Graph, labels: NDArray[np.int32], most: float, seed: int
 
     def parts_of(cluster: int) -> NDArray[np.int32]:
         part, count = _consecutive_nodes(ordered, starts[cluster], starts[cluster + 1]), int(counts[cluster])
-        hierarchy = coarsen(part, surplus_count(count), np.random.default_rng(seed), factor=2, fewest_nodes=count)
-        groups = np.arange(hierarchy.graphs[-1].n_nodes, dtype=np.int32)
-        parts = carry_down(hierarchy, merge_tree(hierarchy.graphs[-1], groups, average_linkage, count).cut(count))
-        return _balanced(part, parts, count, 1, most)
+        while True:
+            hierarchy = coarsen(part, surplus_count(count), np.random.default_rng(seed), factor=2, fewest_nodes=count)
+            groups = np.arange(hierarchy.graphs[-1].n_nodes, dtype=np.int32)
+            parts = carry_down(hierarchy, merge_tree(hierarchy.graphs[-1], groups, average_linkage, count).cut(count))
+            parts = _balanced(part, parts, count, sizes[cluster] // (2 * count), most)
+            if np.bincount(parts, part.sizes).max() <= max(most, part.sizes.max()):
+                return renumber(parts)
+            count = min(count + count // 8 + 1, part.n_nodes)  # Nodes of many rows do not pack exactly.
 
-    large, firsts = np.flatnonzero(counts > 1).tolist(), np.cumsum(counts) - counts
-    split = firsts[labels].astype(np.int32)
+    large, split, used = np.flatnonzero(counts > 1).tolist(), labels.copy(), len(counts)
     for cluster, parts in zip(large, each(parts_of, large), strict=True):
-        split[order[starts[cluster] : starts[cluster + 1]]] += parts
+        split[order[starts[cluster] : starts[cluster + 1]]] = np.where(parts, used + parts - 1, cluster)
+        used += parts.max()
     return split
 
 
@@ -75,13 +81,14 @@ def _balanced(graph: Graph, labels: NDArray[np.int32], k: int, fewest: float, mo
     if fewest <= sizes.min() and sizes.max() <= most:
         return labels
     labels, clusters = labels.copy(), contract(graph, labels, k)
+    slack = np.median(graph.sizes)  # Nodes move whole.
     for _ in range(4 * k):
-        if sizes.max() > most > sizes.min():
-            path = _path(clusters, int(sizes.argmax()), sizes < most)
-            amount = min(sizes[path[0]] - most, most - sizes[path[-1]])
-        elif sizes.min() < fewest < sizes.max():
-            path = _path(clusters, int(sizes.argmin()), sizes > fewest)[::-1]
-            amount = min(sizes[path[0]] - fewest, fewest - sizes[path[-1]])
+        if sizes.max() > most >= sizes.min() + slack:
+            path = _path(clusters, int(sizes.argmax()), sizes + slack <= most)
+            amount = min(sizes[path[0]] - most + slack, most - sizes[path[-1]])
+        elif sizes.min() < fewest <= sizes.max() - slack:
+            path = _path(clusters, int(sizes.argmin()), sizes - slack >= fewest)[::-1]
+            amount = min(sizes[path[0]] - fewest, fewest - sizes[path[-1]] + slack)
         else:
             break
         for giver, taker in pairwise(path):

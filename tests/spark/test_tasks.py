@@ -168,7 +168,7 @@ def test_records_and_messages_arrive_in_their_senders_order(n_tasks, buffer_byte
 
 def test_a_task_sends_one_packet_to_each_task_however_many_pieces_and_regions_they_hold():
     sent = [(np.arange(10_000), Copies(*np.zeros((2, 10_000), np.int32)))] * 50
-    assert len(list(parcels.pack(parcels.task_starts(10_000, 200), 0, sent))) == parcels.task_count(10_000, 2) == 200
+    assert len(list(parcels.pack(parcels.task_starts(10_000, 100), 0, sent))) == parcels.task_count(10_000, 2) == 100
 
 
 @pytest.mark.parametrize("options", [{}, {"symmetrize": "mutual"}, {"kernel": "gaussian"}], ids=str)

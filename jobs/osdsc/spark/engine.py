@@ -118,11 +118,9 @@ class Spark:
         )
 
     def _fit(self, trial: Trial, source: Source, pieces: list[Piece], watch: Stopwatch) -> LabeledPieces:
-        rows, embedding, previous = (
-            self._rows(source, pieces),
-            bool(trial.output.embedding),
-            load_previous(trial, source),
-        )
+        # Annoy's rows all come to the driver, whose heap holds a piece but not a run of them.
+        rows = self._rows(source, pieces, n_tasks=len(pieces) if trial.clustering.search == "annoy" else None)
+        embedding, previous = bool(trial.output.embedding), load_previous(trial, source)
         clustered = cluster_rows(rows, trial.clustering, watch, source.review, embedding=embedding, previous=previous)
         tables = self._beside_tables(pieces, clustered.labels.map(Assignment))
         if trial.confidence:  # The graph has stayed in the tasks, in another order than the rows, so a model judges.

@@ -37,7 +37,7 @@ class Packet(NamedTuple):
 
 def task_count(n_addresses: int, cores: int) -> int:
     """Enough to keep the cores busy, and so few that pairs of tasks, which Spark pays for, do not outgrow the data."""
-    return min(n_addresses, max(TASKS_PER_CORE * cores, 2 * math.isqrt(n_addresses)))
+    return min(n_addresses, max(TASKS_PER_CORE * cores, math.isqrt(n_addresses)))
 
 
 def task_starts(n_addresses: int, n_tasks: int) -> NDArray[np.int64]:

@@ -28,7 +28,7 @@ from osdsc.spark.coarsening import coarsen_on_spark, label_tables
 from osdsc.spark.exchange import gather
 from osdsc.spark.memory import MEMORY_CONF, driver_memory
 from osdsc.spark.rows import Rows, RowSample, mapped_rows
-from osdsc.spark.search import Check, Lists, Nodes, Probes, recall, search_regions
+from osdsc.spark.search import Check, Lists, Nodes, Probes, list_bytes, recall, search_regions
 from osdsc.spark.shards import Sharded, shard_lists
 from osdsc.spark.sizing import PROJECTED_DIMS, planning_rows, solve_bytes
 from osdsc.spark.support import check_previous, check_search
@@ -162,7 +162,7 @@ def _solve_on_driver(
 ) -> Fit:
     with watch.stage("neighbors"):
         parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
-        joined = join_lists(gather(parts, rows.n_rows * (8 * settings.neighbor_count(rows.n_rows) + 12)), rows.n_rows)
+        joined = join_lists(gather(parts, list_bytes(rows.n_rows, settings)), rows.n_rows)
     settings.check_distinct_count(len(joined.counts))
     fit = Fit(np.zeros(1, np.int32))
     if len(joined.counts) > 1:

@@ -18,7 +18,7 @@ from osdsc.runtime.grouping import inverse
 from osdsc.settings import Clustering
 from osdsc.spark.codes import blocks, fingerprints
 from osdsc.spark.exchange import Shuffle
-from osdsc.spark.parcels import Addressed, of_type
+from osdsc.spark.parcels import Addressed, of_type, task_count
 from osdsc.spark.regions import RegionMap
 from osdsc.spark.rows import Rows, mapped_rows
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pyspark import RDD
 
 _ROUTED_VALUES = 2**21
+_TASK_LIST_BYTES = 2**25
 
 
 class Nodes(NamedTuple):
@@ -100,8 +101,15 @@ def search_regions(
     """The lists of each region in turn. The shuffle carries each mapped row to about 1 to 4 regions."""
     shared, probes = rows.tables.context.broadcast((feature_map, region_map)), as_received(probes, region_map)
     routed = rows.tables.mapPartitions(lambda tables: route_tables(tables, *shared.value))
-    sent = Shuffle(routed, region_map.n_regions)
+    # A task's lists may go to the driver, whose heap must hold them whole.
+    n_regions, small = region_map.n_regions, list_bytes(rows.n_rows, settings) // _TASK_LIST_BYTES
+    n_tasks = max(task_count(n_regions, routed.context.defaultParallelism), min(small, n_regions))
+    sent = Shuffle(routed, n_regions, n_tasks)
     return sent.map(lambda region, messages: search_region(shared.value[1], probes, settings, region, messages))
+
+
+def list_bytes(n_rows: int, settings: Clustering) -> int:
+    return n_rows * (8 * settings.neighbor_count(n_rows) + 12)
 
 
 def as_received(probes: Probes, region_map: RegionMap) -> Probes:

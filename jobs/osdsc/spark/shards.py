@@ -54,7 +54,11 @@ class Shard(NamedTuple):
 
     def share(self, values: np.ndarray) -> Iterator[Addressed]:
         """Send own nodes' values to the regions that have them as ghosts, and keep the shard for the next step."""
-        yield self.region, self._replace(values=values)
+        graph, own = self.graph, slice(self.n_own)  # The ghosts' empty entries stay behind.
+        graph = graph._replace(
+            indptr=graph.indptr[: self.n_own + 1], volumes=graph.volumes[own], sizes=graph.sizes[own]
+        )
+        yield self.region, self._replace(graph=graph, values=values)
         yield self.export_regions, Shared(values[self.export_nodes])
 
 
@@ -65,6 +69,10 @@ class Shared(NamedTuple):
 def receive(messages: list[Any]) -> tuple[Shard, np.ndarray]:
     """The shard, and what was shared: a value for each own node and each ghost."""
     shard, *shared = messages
+    graph, zeros = shard.graph, np.zeros(len(shard.ghost_rows))
+    indptr = np.concatenate([graph.indptr, graph.indptr[-1:].repeat(len(zeros))])
+    volumes, sizes = np.concatenate([graph.volumes, zeros]), np.concatenate([graph.sizes, zeros])
+    shard = shard._replace(graph=graph._replace(indptr=indptr, volumes=volumes, sizes=sizes))
     return shard, np.concatenate([shard.values, *(part.values for part in shared)])
 
 

@@ -57,6 +57,7 @@ MAKERS: dict[str, Callable[..., Labelled]] = {
     "moons": partial(generated, "moons", spread=0.1),
     "blobs": partial(generated, "blobs", dims=6, centers=5, spread=2),
     "subspaces": partial(generated, "subspaces", dims=96, centers=30, rank=10, spread=0.25),
+    "topics": partial(generated, "subspaces", dims=384, centers=1000, rank=10, spread=0.25),
     "wide": partial(generated, "blobs", dims=4096, centers=8, spread=40),
     "many": partial(generated, "blobs", dims=24, centers=1000, spread=3),
     "skewed": partial(generated, "blobs", dims=16, sizes=(1000, 100, 10, 3, 1), spread=3),

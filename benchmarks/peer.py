@@ -2,6 +2,7 @@
 
 lobpcg, amg     scikit-learn's SpectralClustering on 10 neighbours, with that solver
 faiss, kdtree   that search for 10 neighbours, then scipy's eigsh and scikit-learn's KMeans
+superkmeans     no spectral method, but the fastest k-means that we know of
 
 eigsh can miss copies of a repeated eigenvalue. On a graph of several components, the ARI of faiss and kdtree
 therefore shows that fault, and not the best that spectral clustering can do.
@@ -53,7 +54,23 @@ def scikit_learn(solver: str, points: Any, k: int) -> np.ndarray:
     return SpectralClustering(k, eigen_solver=solver, **settings).fit_predict(points)
 
 
+def superkmeans(name: str, points: np.ndarray, k: int) -> np.ndarray:
+    import superkmeans as library
+
+    solver = library.SuperKMeans(k, points.shape[1])
+    centers = solver.train(points)
+    return solver.assign_training_points(points, centers)
+
+
+PEERS = {
+    "lobpcg": scikit_learn,
+    "amg": scikit_learn,
+    "faiss": assembled,
+    "kdtree": assembled,
+    "superkmeans": superkmeans,
+}
+
 if __name__ == "__main__":
     name, source, k, target = sys.argv[1:]
     points = sparse.load_npz(source) if source.endswith(".npz") else np.load(source)
-    np.save(target, (scikit_learn if name in ("lobpcg", "amg") else assembled)(name, points, int(k)))
+    np.save(target, PEERS[name](name, points, int(k)))

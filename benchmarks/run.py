@@ -84,6 +84,16 @@ def peers() -> None:
         row(f"{name.partition(':')[0]}, {len(data.truth):,} x {data.dims:,}", data.k, *measured, *verdict)
 
 
+def kmeans() -> None:
+    header("input", "k", "osdsc, s", "MB", "ARI", "SuperKMeans, s", "MB", "ARI")
+    run_peer("superkmeans", make("digits"), 60)
+    for name in ("mnist", "subspaces:500000", "topics:1000000"):
+        data = make(name)
+        runs = fit(data), run_peer("superkmeans", data, 3600)
+        cells = [cell for run in runs for cell in (f"{run.seconds:.1f}", f"{run.megabytes:,.0f}", f"{run.ari:.3f}")]
+        row(f"{name.partition(':')[0]}, {len(data.truth):,} x {data.dims:,}", f"{data.k:,}", *cells)
+
+
 def scaling() -> None:
     header("input", "rows", "s", "MB", "ten times the rows, s", "MB", "time", "memory", "one thread, s", "speed-up")
     for kind, n in [("moons", 1_000_000), ("blobs", 400_000), ("subspaces", 200_000)]:
@@ -177,18 +187,6 @@ def startup() -> None:
             row(title, f"{fit(make('mnist'), OSDSC_KERNEL_CACHE=cache).seconds:.1f}")
 
 
-def accuracy() -> None:
-    from osdsc import SpectralClustering
-    from osdsc.scores import score
-
-    header("data, ten seeds", "median ARI", "lowest ARI", "median NMI")
-    for name in ("iris", "digits", "mnist", "fashion-mnist"):
-        data = make(name)
-        fits = (SpectralClustering(data.k, random_state=seed).fit_predict(data.points()) for seed in range(10))
-        ari, nmi = np.array([(found.ari, found.nmi) for found in (score(labels, data.truth) for labels in fits)]).T
-        row(name, f"{np.median(ari):.3f}", f"{ari.min():.3f}", f"{np.median(nmi):.3f}")
-
-
 def script(name: str, *arguments: str) -> None:
     print(flush=True)
     subprocess.run([sys.executable, HERE / name, *arguments], check=True)
@@ -196,8 +194,7 @@ def script(name: str, *arguments: str) -> None:
 
 SECTIONS = {
     **{
-        section.__name__: section
-        for section in (peers, scaling, commands, libraries, methods, startup, limits, accuracy)
+        section.__name__: section for section in (peers, kmeans, scaling, commands, libraries, methods, startup, limits)
     },
     "readers": partial(script, "readers.py", "--megabytes", "1000"),
     "scale-out": partial(script, "scale_out.py"),

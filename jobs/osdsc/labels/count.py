@@ -170,7 +170,7 @@ def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
     clear = np.flatnonzero((steps > _CLEAR_STEP) & (values > 0) & (effective**2 > ks))  # Not just crumbs off one part.
     clear = clear[np.argsort(-steps[clear], kind="stable")]
     levels = ks[clear[_peaks(effective[clear], effective[np.abs(ks - best).argmin()], 2)]]
-    is_weak = is_open or bool(values[0] < _FAINT / 3 * (best > 1)) or evidence[0][1] < 1 / 2
+    is_weak = bool(values[0] < _FAINT / 3 * (best > 1)) or evidence[0][1] < (0.99 if is_open else 0.5)
     return Count(evidence, is_weak, tuple(levels.tolist()))
 
 

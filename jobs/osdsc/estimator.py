@@ -18,7 +18,7 @@ from osdsc.describe import EXAMPLES
 from osdsc.describe.overview import Describer
 from osdsc.describe.records import Overview
 from osdsc.describe.sample import as_strings, sample_table
-from osdsc.describe.table import cluster_columns
+from osdsc.describe.table import cluster_columns, cluster_names
 from osdsc.errors import InputError
 from osdsc.features.columns import Columns
 from osdsc.features.nodes import as_repeats
@@ -193,6 +193,8 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
         doubts = ["The matrix looks like distances, not affinities: large values must mean alike."]
         fit = replace(fit, doubts=doubts * (not has_features and holds_distances(points)) + fit.doubts)
         self._keep(Fitted(replace(fit, labels=labels), trust, changes), table, columns, settings, watch)
+        if self.model_ and self.text is not None:  # A later fit names a cluster that is gone by its keywords.
+            self.model_ = replace(self.model_, names=cluster_names(self._overview(None, 0, with_map=False)))
         for doubt in fit.doubts:
             warnings.warn(doubt, ClusteringWarning, stacklevel=2)
         return self
@@ -349,7 +351,7 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
     def _settings(self) -> Clustering:
         if self.affinity not in _KERNEL_OF:
             raise InputError(f"affinity must be one of {', '.join(_KERNEL_OF)}, not {self.affinity!r}")
-        given = self.get_params() | {"n_jobs": self._threads()}
+        given = self.get_params(deep=False) | {"n_jobs": self._threads()}
         for name in _NO_SETTINGS:
             del given[name]
         for name in "eigen_solver", "assign_labels":

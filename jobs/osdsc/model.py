@@ -202,6 +202,10 @@ class Model:
         nearest = (neighbors or self._lookup.nearest(mapped, _VOTERS)).first(_VOTERS)
         return _vote(np.ascontiguousarray(nearest.ids), np.ascontiguousarray(nearest.squared_distances), self.labels)
 
+    def outlier_scores(self, mapped: Any) -> NDArray[np.float32]:
+        """Of rows that are already mapped."""
+        return self._yardsticks[0].outlier(mean_distances(self._lookup.nearest(mapped, WITNESSES)))
+
     def _in_blocks(self, work: Callable[[np.ndarray, Any], None], points: Any, columns: Any, threads: Threads) -> None:
         """Call `work` with the numbers and mapped features of the rows that have a place in the model's space."""
 

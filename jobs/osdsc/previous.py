@@ -30,6 +30,8 @@ _PROBED_OF_A_CLUSTER = 24
 _REACH = 1.25  # An earlier row lands on a row of today only if it is about as near as that row's own neighbours.
 _HARDLY = 0.25  # Of the rows that would be expected.
 _FEWEST_EXPECTED = 5
+_AGREEMENT = 0.75
+_GLANCED_ROWS = 500
 _GROWTH = 1.25
 _STANDARD_ERRORS = 3.0
 
@@ -138,7 +140,20 @@ def _tie(fit: Fit, model: Model, read: Read, seed: int) -> Ties:
     landings, squares = nearest.ids[:, 0], nearest.squared_distances[:, 0]
     reaches = _REACH * mean_distances(others_only(today.nearest(points, WITNESSES)))
     landings = np.where(np.sqrt(np.abs(squares)) <= reaches[landings], landings, -1)
-    return Ties(rows[usable], model.vote(points), model.labels[earlier], landings)
+    inherited = model.vote(points)
+    landings[_foreign(model, points, inherited, fit.labels[rows[usable]])[landings]] = -1
+    return Ties(rows[usable], inherited, model.labels[earlier], landings)
+
+
+def _foreign(model: Model, points: Matrix, inherited: Labels, fresh: Labels) -> NDArray[np.bool_]:
+    """The model's outliers, if most rows are such and its clusters cut across today's, as after a change of embedding.
+
+    In many dimensions, even unrelated rows are within reach. Rows that have only drifted still agree with the model.
+    """
+    agreement = np.mean(inherited == pluralities(fresh, inherited)[0][fresh])
+    if agreement < _AGREEMENT and np.median(model.outlier_scores(points[:: len(fresh) // _GLANCED_ROWS + 1])) > 0.5:
+        return model.outlier_scores(points) > 0.5
+    return np.zeros(len(fresh), bool)
 
 
 def _revised(fit: Fit, ties: Ties, settings: Clustering) -> Labels:

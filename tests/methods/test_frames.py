@@ -69,3 +69,14 @@ def test_a_weight_counts_as_repeats_and_a_row_of_none_is_predicted():
     assert weighted.predict_proba(noise) == pytest.approx(repeated.predict_proba(noise))
     with pytest.raises(InputError, match="no negative weight"):
         SpectralClustering(2).fit(X, sample_weight=-weights)
+
+
+def test_a_cluster_that_is_gone_is_named_by_its_keywords():
+    first = SpectralClustering(8, text="text").fit(tickets(1, 600))
+    second = SpectralClustering(8, text="text", previous=first.model_).fit(tickets(2, 600))
+    (gone,) = (change for change in second.changes_ if change.kind == "gone")
+    assert "coupon" in gone.name_before
+
+
+def test_a_lone_cluster_has_no_keywords():
+    assert SpectralClustering(1, text="text").fit(tickets(1, 300)).cluster_table().keywords[0] == []

@@ -13,6 +13,7 @@ from osdsc.pipeline import cluster_points
 from osdsc.previous import Previous
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
+from tests.tickets import tickets
 
 pytestmark = pytest.mark.filterwarnings("ignore::osdsc.estimator.ClusteringWarning")
 
@@ -90,3 +91,21 @@ def test_a_model_of_other_features_is_refused():
     X, _ = rows([50, 50], 0)
     with pytest.raises(InputError, match="previous model: the model was fitted to 8 features, and the input has 5"):
         SpectralClustering(2, previous=SpectralClustering(2).fit(X).model_).fit(X[:, :5])
+
+
+def test_rows_of_another_embedding_inherit_nothing_but_drifted_rows_do():
+    before, now = (np.stack(tickets(week, 1000).embedding) for week in (1, 2))
+    first, rng = SpectralClustering().fit(before), np.random.default_rng(0)
+    turned = now @ np.linalg.qr(rng.normal(size=(96, 96))).Q
+    second = SpectralClustering(previous=first.model_).fit(turned)
+    assert {change.kind for change in second.changes_} == {"new", "gone"}
+    assert adjusted_rand_score(SpectralClustering().fit_predict(turned), second.labels_) > 0.98
+
+    drifted = SpectralClustering(previous=first.model_).fit(before + rng.normal(0, 0.05, 96))
+    assert np.mean(drifted.labels_ == first.labels_) > 0.98
+
+
+def test_an_estimator_is_refused_as_the_previous_model_with_the_way_out():
+    X = rows([50, 50], 0)[0]
+    with pytest.raises(InputError, match="a fitted estimator's model_"):
+        SpectralClustering(previous=SpectralClustering(2).fit(X)).fit(X)

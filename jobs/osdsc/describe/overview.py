@@ -96,7 +96,8 @@ class Describer:
     def _profiles(self, labels: np.ndarray, examples: int) -> list[Profile]:
         if not len(labels):
             return []
-        words = {} if self._terms is None else keywords.keywords(self._terms, labels, self._weights)
+        terms = self._terms if np.ptp(labels) else None  # A lone cluster has no others to be set apart from.
+        words = {} if terms is None else keywords.keywords(terms, labels, self._weights)
         notable, texts = traits.traits(self._measured, labels, self._weights), self.sample.texts
         nearness = np.zeros(len(labels)) if self._space is None else -_off_center(self._space, labels, self._weights)
         profiles = []

@@ -11,12 +11,16 @@ _ALWAYS_FITS = 1 << 27
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
+def within_container(n_bytes: int) -> int:
+    limits = [path.read_text().strip() for path in _CGROUP_LIMITS if path.exists()]
+    return min([n_bytes, *(int(limit) for limit in limits if limit.isdecimal())])
+
+
 def available_memory() -> int:
     """Bytes that this process can take, within its container's limit."""
     import psutil
 
-    limits = [path.read_text().strip() for path in _CGROUP_LIMITS if path.exists()]
-    return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdecimal())])
+    return within_container(psutil.virtual_memory().available)
 
 
 def require_bytes(needed: float, what: str, remedy: str) -> None:

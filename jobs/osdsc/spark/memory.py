@@ -4,7 +4,7 @@ from typing import Any
 
 import psutil
 
-from osdsc.runtime.memory import _CGROUP_LIMITS
+from osdsc.runtime.memory import within_container
 
 MEMORY_CONF = "spark.osdsc.driverMemory"
 _PROCESS_KINDS = ("JVM", "Python", "Other")
@@ -12,8 +12,7 @@ _PROCESS_KINDS = ("JVM", "Python", "Other")
 
 def driver_memory(context: Any) -> int:
     """Bytes for the driver's Python process. What happens to be free plays no part, or labels would depend on it."""
-    conf, cgroups = context._jsc.sc().conf(), (path.read_text().strip() for path in _CGROUP_LIMITS if path.exists())
-    machine = min([psutil.virtual_memory().total, *(int(limit) for limit in cgroups if limit.isdecimal())])
+    conf, machine = context._jsc.sc().conf(), within_container(psutil.virtual_memory().total)
     limits = [machine * 3 // 4, conf.getSizeAsBytes(MEMORY_CONF, f"{2**62}b")]
     if conf.get("spark.submit.deployMode", "client") == "cluster":  # Python then lives in a container's overhead.
         overhead = conf.get("spark.driver.memoryOverhead", "384")

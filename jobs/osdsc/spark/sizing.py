@@ -27,7 +27,7 @@ _SEARCH_SECONDS_PER_VALUE = 5e-7
 _SEARCH_OVERHEAD_VALUES = 16
 _COARSEN_SECONDS_PER_EDGE = 2.3e-6
 _SOLVE_SECONDS_PER_EDGE = 5e-7
-_SOLVE_SECONDS_PER_CLUSTER_PAIR = 6e-5
+_SOLVE_SECONDS_PER_CLUSTER = 1e-3
 
 
 class Workload(NamedTuple):
@@ -118,7 +118,7 @@ def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     busy_slots = min(workers * _task_slots(node), region_count(n_rows, width))
     seconds = _START_SECONDS + n_rows * row_seconds / busy_slots
     seconds += min(n_rows, solvable_rows) * n_neighbors * _SOLVE_SECONDS_PER_EDGE
-    seconds += n_clusters**2 * _SOLVE_SECONDS_PER_CLUSTER_PAIR
+    seconds += n_clusters * _SOLVE_SECONDS_PER_CLUSTER
     disk = n_rows * row_bytes  # Shuffle files stay until the job ends.
     problems = []
     if disk > workers * _usable_disk(node):

@@ -78,7 +78,7 @@ def test_warm_up_runs_from_the_package_without_spark(packaged):
 
 
 def test_job_that_cannot_start_still_writes_its_result(packaged, tmp_path):
-    (tmp_path / "trial.json").write_text('{"data": {"dataset": "iris"}}')
+    (tmp_path / "trial.json").write_text('{"format": 1, "data": {"dataset": "iris"}}')
     assert packaged(package.LAUNCHER_NAME, "trial.json", "result.json").returncode == 1
     result = TrialResult.model_validate_json((tmp_path / "result.json").read_bytes())
     assert result.error == "ImportError: Spark is not installed yet"
@@ -90,7 +90,9 @@ def test_job_checks_its_s3_output_before_any_work(packaged, tmp_path, monkeypatc
     server.start()
     request.addfinalizer(server.stop)
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-    (tmp_path / "trial.json").write_text('{"data": {"dataset": "iris"}, "output": {"labels": "s3://probed/labels/"}}')
+    (tmp_path / "trial.json").write_text(
+        '{"format": 1, "data": {"dataset": "iris"}, "output": {"labels": "s3://probed/labels/"}}'
+    )
     refused = packaged(package.LAUNCHER_NAME, "trial.json", "result.json")
     assert refused.returncode == 2
     assert "cannot write s3://probed/labels/" in refused.stderr

@@ -163,7 +163,8 @@ def test_the_pins_satisfy_the_project_and_cover_what_the_job_imports():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for requirement in map(Requirement, project["dependencies"]):
         assert requirement.name not in pins() or pins()[requirement.name] in requirement.specifier
-    sources = "\n".join(path.read_text() for path in (ROOT / "jobs/osdsc").rglob("*.py"))
+    in_jobs = set((ROOT / "jobs/osdsc").rglob("*.py")) - {ROOT / "jobs/osdsc/estimator.py"}  # No job runs that.
+    sources = "\n".join(path.read_text() for path in in_jobs)
     imported = set(re.findall(r"^\s*(?:from (\w+)[\w.]* import |import (\w+)[\w. ]*$)", sources, re.MULTILINE))
     modules = {"".join(names) for names in imported} - set(sys.stdlib_module_names)
     # EMR brings pyspark and py4j, and the searches that need faiss are refused on Spark.

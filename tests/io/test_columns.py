@@ -49,6 +49,14 @@ def test_a_suffix_that_only_some_cells_have_is_refused(write, cells, suffix):
         read(write({"followers": cells * 6, "age": 30}, suffix))
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_short_list_does_not_displace_more_columns(write, suffix):
+    plain = dict(zip("abc", VECTORS.T, strict=False))
+    with pytest.raises(InputError, match="may be 'range', a list of 2 values, or the columns a, b"):
+        read(write(plain | {"range": VECTORS[:, 3:5].tolist()}, suffix))
+    assert read(write(plain | {"embedding": VECTORS[:, 3:5].tolist()}, suffix)).points.shape == (40, 2)
+
+
 def test_a_unit_is_stated_and_must_last(write, monkeypatch):
     monkeypatch.setattr(lines, "HEAD_BYTES", 64)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 64)

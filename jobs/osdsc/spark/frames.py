@@ -6,13 +6,14 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from py4j.protocol import Py4JError
 from pyspark import RDD, SparkFiles, StorageLevel
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
@@ -28,7 +29,7 @@ from osdsc.spark.rows import Rows
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
-_BLOCK_BYTES = 2**25
+_BLOCK_BYTES = 2**23  # The JVM copies a block many times on its way to Python, and its heap may be 1 GB.
 
 
 def column(frame: DataFrame, name: str) -> Column:
@@ -103,7 +104,8 @@ def numbered_rows(frame: DataFrame, name: str) -> Iterator[Rows]:
         firsts = np.cumsum([0, *map(len, lengths)])
         yield Rows(stored.mapPartitionsWithIndex(partial(_numbered, bounds, firsts)), bounds, dims)
     finally:
-        stored.unpersist()
+        with suppress(Py4JError):  # If the JVM has died, the error that says why must come through.
+            stored.unpersist()
 
 
 def _numbered(bounds: np.ndarray, firsts: np.ndarray, partition: int, part: Iterable[Any]) -> Iterator[Table]:

@@ -14,18 +14,19 @@ from tests.spark.inputs import blobs
 pytestmark = pytest.mark.spark
 
 
-def test_coarsened_labels_return_to_many_pieces_and_keep_the_least_size(run, tmp_path):
+@pytest.mark.parametrize(("fewest", "most"), [(700, 3600), (1, 1450)])
+def test_coarsened_labels_return_to_many_pieces_and_keep_the_size_limits(run, tmp_path, fewest, most):
     points, truth = (both[900:] for both in blobs(3, 1500, dims=24, apart=7))
     np.save(tmp_path / "in.npy", points)
     result = run(
         points.nbytes // 11,
         data={"path": str(tmp_path / "in.npy")},
-        clustering={"n_clusters": 3, "coarsen": "spark", "min_cluster_size": 700},
+        clustering={"n_clusters": 3, "coarsen": "spark", "min_cluster_size": fewest, "max_cluster_size": most},
         output={"labels": str(tmp_path / "labels.npy")},
     )
     labels = np.load(tmp_path / "labels.npy")
     assert np.bincount(labels).tolist() == result.sizes
-    assert min(result.sizes) >= 700
+    assert fewest <= min(result.sizes) <= max(result.sizes) <= most
     assert adjusted_rand_score(truth, labels) > 0.8
 
 

@@ -215,8 +215,8 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
     labels = (merge.T @ truth[joined.rows] > coarse.sizes / 2).astype(np.int32)
     totals, bounds = np.bincount(labels + 1, coarse.volumes), np.array([0, 1000, 3000])
 
-    def carried_down(is_closed):
-        moves = coarsening.Moves(totals, np.array(is_closed))
+    def carried_down(is_closed, is_full=(False,) * 3):
+        moves = coarsening.Moves(totals, np.array(is_closed), np.array(is_full))
         moved = then(partial(coarsening.label_region, offsets, labels, moves), grouped)
         sent = then(partial(coarsening.finish_region, moves, bounds), moved)
         final = np.concatenate([table_labels(bounds, table, sent[table]) for table in range(2)])
@@ -226,6 +226,7 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
     before, final = labels[groups][joined.row_nodes], carried_down([False] * 3)
     assert np.mean(final != truth) < np.mean(before != truth)
     assert final[before == 0].any()
+    assert not carried_down([False] * 3, [False, False, True])[before == 0].any()
     assert not carried_down([False, True, False])[before == 0].any()
 
 

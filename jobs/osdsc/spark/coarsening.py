@@ -35,7 +35,7 @@ class Coarse(NamedTuple):
     rows: NDArray[np.int32]  # One row of each node.
     offsets: NDArray[np.int64]
     grouped: Shuffle
-    min_cluster_size: int
+    size_limits: tuple[int, float]
 
 
 class CoarseRows(NamedTuple):
@@ -57,7 +57,8 @@ def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coa
         n_edges = sum(contracted.collect())
         if n_edges * SOLVE_BYTES_PER_COARSE_EDGE <= memory:
             parts = gather(contracted.map(lambda region, messages: messages), 8 * n_edges)
-            return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped, settings.min_cluster_size)
+            limits = settings.min_cluster_size, settings.max_cluster_size or np.inf
+            return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped, limits)
         if n_edges > 0.9 * edges_before or offsets[-1] < 8 * most_clusters:
             raise OsdscError(
                 f"the graph shrinks no further than {n_edges:,} edges, which need "
@@ -118,14 +119,15 @@ class RowLabels(NamedTuple):
 
 
 class Moves(NamedTuple):
-    """The rules for boundary moves. Both arrays count from label -1, that of a node with no edge."""
+    """The rules for boundary moves. The arrays count from label -1, that of a node with no edge."""
 
     totals: np.ndarray  # The clusters' volumes.
     is_closed: NDArray[np.bool_]  # No node may leave such a cluster.
+    is_full: NDArray[np.bool_]  # No node may enter one.
 
     def polish(self, shard: Shard, labels: NDArray[np.int32]) -> NDArray[np.int32]:
         moved = polish(shard.graph, labels + 1, n_movable=shard.n_own, totals=self.totals) - 1
-        return np.where(self.is_closed[labels + 1], labels, moved)[: shard.n_own]
+        return np.where(self.is_closed[labels + 1] | self.is_full[moved + 1], labels, moved)[: shard.n_own]
 
 
 def label_tables(
@@ -134,19 +136,21 @@ def label_tables(
     """Every table's labels, from those of the small graph, and the clusters' sizes.
 
     Boundary nodes move where that lowers the cut. Between two such rounds, the regions learn each other's moves. If
-    that leaves a cluster under `min_cluster_size`, the rounds are repeated with no move out of it.
+    that leaves a cluster too small or too large, the rounds are repeated with no move out of it, or into it.
     """
     totals, n_tables = np.bincount(labels + 1, coarse.graph.volumes), len(bounds) - 1
-    fewest = np.minimum(np.bincount(labels + 1, coarse.graph.sizes)[1:], coarse.min_cluster_size)
-    moves = Moves(totals, np.zeros(len(totals), bool))
+    before = np.bincount(labels + 1, coarse.graph.sizes)[1:]
+    fewest, most = np.minimum(before, coarse.size_limits[0]), np.maximum(before, coarse.size_limits[1])
+    moves = Moves(totals, *np.zeros((2, len(totals)), bool))
     while True:
         moved = coarse.grouped.then(partial(label_region, coarse.offsets, labels, moves))
         sent = Shuffle(moved.map(partial(finish_region, moves, bounds)), n_tables)
         clusters, counts = np.concatenate(sent.collect(), axis=1)
         sizes = np.bincount(clusters + 1, counts, len(totals))[1:].astype(np.int64)
-        if (sizes >= fewest).all():
+        if ((fewest <= sizes) & (sizes <= most)).all():
             break
-        moves = Moves(totals, moves.is_closed | np.append(False, sizes < fewest))
+        too_small, too_large = np.append(False, sizes < fewest), np.append(False, sizes > most)
+        moves = Moves(totals, moves.is_closed | too_small, moves.is_full | too_large)
     by_size = np.arange(len(sizes)) if keep_numbers else np.argsort(-sizes, kind="stable")
     numbers = np.append(np.argsort(by_size), -1).astype(np.int32)
     tables = sent.map(lambda table, messages: [(table, numbers[table_labels(bounds, table, messages)])])

@@ -249,7 +249,7 @@ def _left_out(columns: list[Column], reasons: dict[int, str]) -> dict[int, str]:
         beside = [place for place, column in enumerate(columns) if column.kind != "vector"]
         vector = next(column for column in columns if column.name == vectors[0])
         numbers = [columns[place].name for place in beside if columns[place].kind == "number" and place not in reasons]
-        if vector.width < len(numbers) and not VECTOR_NAME.fullmatch(vector.name):
+        if 0 < vector.width < len(numbers) and not VECTOR_NAME.fullmatch(vector.name):
             raise InputError(
                 f"the features may be {vector.name!r}, a list of {vector.width} values, or the columns "
                 f"{listed(numbers, 6)}: choose with --columns or --exclude"

@@ -1,4 +1,4 @@
-"""The benchmark inputs, by name. The default method's constants were not tuned on the generated ones."""
+"""The benchmark inputs, by name. The method was tuned on some of these kinds, but on none of the generated draws."""
 
 import tempfile
 from collections.abc import Callable

@@ -28,7 +28,7 @@ def run_in_child(trial: Trial, on_step: OnStep, log: Path | None) -> TrialResult
                 if line.startswith(b"{"):
                     result = TrialResult.model_validate_json(line)
                 else:
-                    on_step(line.decode().strip())  # type: ignore[arg-type]
+                    on_step(line.decode().strip())
         finally:
             child.stdin.close()
     return result or TrialResult.of_failure(_cause_of_death(child.returncode), trial)

@@ -54,7 +54,7 @@ def submit(trial: Trial, master: str, on_stage: OnStep, log: Path | None = None)
             for line in output:
                 copy.write(line)
                 if line.startswith(STAGE_PREFIX.encode()):
-                    on_stage(line.split()[-1].decode())  # type: ignore[arg-type]
+                    on_stage(line.decode().removeprefix(STAGE_PREFIX).strip())
         if result_file.exists():
             return TrialResult.model_validate_json(result_file.read_bytes())
         return TrialResult.of_failure(f"Spark ended with no result: {_cause(log)}", trial)

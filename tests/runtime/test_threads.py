@@ -1,9 +1,13 @@
 import os
+import signal
+import threading
+import time
 
 import pytest
 
-from osdsc.runtime import cgroups
-from osdsc.runtime.threads import thread_count
+from osdsc.runtime import cgroups, progress
+from osdsc.runtime.stopwatch import Stopwatch
+from osdsc.runtime.threads import each, thread_count, thread_pool
 
 CORES = 64
 V1 = "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n0::/\n"
@@ -46,3 +50,56 @@ def test_the_thread_count_respects_a_cpu_quota(tmp_path, monkeypatch, membership
         (tmp_path / name).write_text(f"{text}\n")
     assert thread_count("auto") == threads
     assert thread_count(7) == 7
+
+
+def test_a_loop_within_a_loop_gets_the_threads_that_come_free():
+    meeting = threading.Barrier(3, timeout=30)
+
+    def inner(item):
+        if item < 200:
+            time.sleep(0.001)
+        else:
+            meeting.wait()  # Only three threads at once can pass.
+        return item
+
+    with thread_pool(3):
+        assert each(lambda count: each(inner, range(count)), [203, 0, 1]) == [list(range(203)), [], [0]]
+
+
+def test_the_first_failure_in_order_is_raised():
+    def work(item):
+        time.sleep(0.05 * (item == 2))
+        if item >= 2:
+            raise ValueError(item)
+
+    with thread_pool(4), pytest.raises(ValueError, match="2"):
+        each(work, range(50))
+
+
+def test_ctrl_c_stops_inner_loops_at_their_next_block():
+    done = []
+
+    def block(item):
+        done.append(item)
+        if item == 5:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt), thread_pool(2):
+        each(lambda items: each(block, items), [range(3000), range(3000, 6000)])
+    assert len(done) < 3000
+
+
+def test_a_long_stage_tells_how_far_it_has_come(monkeypatch):
+    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(progress, "_LOOK_SECONDS", 0.01)
+    told = []
+
+    def wait_until_told(item):
+        while item == 2 and "neighbors: scanning, 50%" not in told:
+            time.sleep(0.01)
+
+    with thread_pool(1), Stopwatch(told.append).stage("neighbors"):
+        each(wait_until_told, range(4), "scanning")
+    assert told[0] == "neighbors"
+    assert "neighbors: scanning, 50%" in told

@@ -1,9 +1,11 @@
-"""Seconds by stage, and word of each stage as it starts."""
+"""Seconds by stage, and word of each stage as it starts and while it lasts."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal, get_args
+
+from osdsc.runtime.progress import followed
 
 Stage = Literal["read", "features", "neighbors", "affinity", "eigenvectors", "labels"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -12,7 +14,7 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 class Stopwatch:
     """Adds up the time in each stage. Compiling is kept apart, since only a first run pays for it."""
 
-    def __init__(self, on_stage: Callable[[Stage], None] = lambda stage: None) -> None:
+    def __init__(self, on_stage: Callable[[str], None] = lambda stage: None) -> None:
         self.seconds: dict[Stage, float] = {}
         self.compile_seconds = 0.0
         self._on_stage = on_stage
@@ -29,7 +31,8 @@ class Stopwatch:
         self._on_stage(name)
         self._running, started, compiled_before = True, time.perf_counter(), compile_seconds()
         try:
-            yield
+            with followed(lambda progress: self._on_stage(f"{name}: {progress}")):
+                yield
         finally:
             self._running, compiling = False, compile_seconds() - compiled_before
             self.compile_seconds += compiling

@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Callable
-from typing import Literal, Protocol
+from typing import Protocol
 
 from osdsc.describe.records import Overview
 from osdsc.runtime.machine import MemoryMeter, hardware, versions
-from osdsc.runtime.stopwatch import Stage, Stopwatch
+from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.scores import Scores
 from osdsc.trials.result import Findings, TrialResult
 from osdsc.trials.trial import Trial
 
-# What a trial is busy with: a timed stage, or the work after it.
-Step = Stage | Literal["save", "score", "overview"]
+Step = str
+"""What a trial is busy with: a timed stage, perhaps with how far it has come, or else save, score or overview."""
 OnStep = Callable[[Step], None]
 
 

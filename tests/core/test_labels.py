@@ -11,7 +11,9 @@ from osdsc.features.dither import dither, find_steps
 from osdsc.graph.affinity import from_matrix
 from osdsc.graph.coarsen import SOLVED_NODES
 from osdsc.labels.merging import average_linkage, merge_tree
+from osdsc.labels.polish import UNSPLIT_NODES, polish
 from osdsc.labels.smoothing import ward_tree
+from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 from tests.core.shapes import ari, blobs, cliques, communities, fit, fit_graph, grid, islands, topics
 
@@ -227,3 +229,21 @@ def test_dither_is_stated_and_can_be_turned_off(rng):
     found = fit(points, 2)
     assert "1 discrete column" in found.notes[0] and not found.feature_map.steps
     assert not any("discrete" in note for note in fit(points, 2, scale="none").notes)
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_boundaries_of_a_large_graph_move_in_blocks_whatever_the_threads(is_shuffled):
+    rng, n = np.random.default_rng(0), 2 * UNSPLIT_NODES
+    sources, truth = np.arange(n).repeat(6), np.arange(n) // 1024
+    places = rng.permutation(n) if is_shuffled else np.arange(n)
+    ends = places[sources], places[sources // 1024 * 1024 + rng.integers(1024, size=len(sources))]
+    graph, truth = from_matrix(sparse.csr_array((np.ones(len(sources)), ends))), truth[np.argsort(places)]
+    noisy = np.where(rng.random(n) < 0.2, rng.integers(64, size=n), truth)
+    noisy[places[::1000]] = 64  # All of this cluster would rather be elsewhere.
+    found = []
+    for threads in 1, 5:
+        with thread_pool(threads):
+            found.append(polish(graph, noisy))
+    np.testing.assert_array_equal(*found)
+    assert (found[0] == truth).mean() > 0.995
+    assert (found[0] == 64).any()

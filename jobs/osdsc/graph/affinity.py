@@ -123,7 +123,7 @@ def build_graph(neighbors: Neighbors, counts: NDArray[np.float64], settings: Clu
             weights[rows] *= count_factors(counts[rows, None], counts.take(others))
         _mark_one_way(ids, start, stop, one_way)
 
-    in_blocks(weigh, n, _BLOCK)
+    in_blocks(weigh, n, _BLOCK, "weighing edges")
     check_kernel(weights, typical, settings)
     if settings.symmetrize == "mutual":
         return _mutual_graph(ids, weights, one_way, counts)

@@ -96,7 +96,7 @@ def aggregate(
         visits = visits[group_by(visits >> 10, _BLOCK >> 10).order]
         return _propagate(*graph.edges, graph.volumes, start, visits, cap, weak, groups[start:stop])
 
-    offsets = np.cumsum([0, *in_blocks(group_block, n, _BLOCK)], dtype=np.int32)
+    offsets = np.cumsum([0, *in_blocks(group_block, n, _BLOCK, "grouping nodes")], dtype=np.int32)
     return groups + np.repeat(offsets[:-1], _BLOCK)[:n]
 
 
@@ -119,8 +119,16 @@ def contract(graph: Graph, groups: NDArray[np.int32], count: int | None = None) 
         used = _sum_edges(*graph.edges, groups, *members, start, stop, lengths, indices, weights)
         return indices[:used].copy(), weights[:used].copy()
 
-    indices, weights = zip(*in_blocks(contract_block, n_groups, max(n_groups // 32, 1024)), strict=True)
-    return Graph(np.r_[0, np.cumsum(lengths)], np.concatenate(indices), np.concatenate(weights), volumes, sizes)
+    block = n_groups // min(len(graph.indices) // _BLOCK + 1, 64) + 1
+    parts, indptr = in_blocks(contract_block, n_groups, block, "merging nodes"), np.r_[0, np.cumsum(lengths)]
+    coarse = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32), volumes, sizes)
+
+    def put_block(start: int, stop: int) -> None:
+        edges = slice(indptr[start], indptr[stop])
+        coarse.indices[edges], coarse.weights[edges] = parts[start // block]
+
+    in_blocks(put_block, n_groups, block)
+    return coarse
 
 
 def from_edges(

@@ -200,7 +200,7 @@ def _nearest_outside(
 
 
 @helper
-def _root(roots: OutInts, node: int) -> int:
+def root_of(roots: OutInts, node: int) -> int:
     while roots[node] != node:
         roots[node] = roots[roots[node]]
         node = roots[node]
@@ -215,12 +215,12 @@ def _unite(indptr: Longs, indices: Ints, nodes: OutInts, first: int, roots: OutI
     """
     n_left = 0
     for node in nodes:
-        own, leaves = _root(roots, int(node)), False
+        own, leaves = root_of(roots, int(node)), False
         for edge in range(indptr[node], indptr[node + 1]):
             other = int(indices[np.uint64(edge)])
             leaves |= other < first
             if first <= other < node and roots[np.uint64(other)] != own:
-                other = _root(roots, other)
+                other = root_of(roots, other)
                 roots[max(own, other)] = min(own, other)
                 own = min(own, other)
         nodes[n_left] = node

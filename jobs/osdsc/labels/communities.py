@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import contract
 from osdsc.labels import renumber
-from osdsc.labels.polish import polish
+from osdsc.labels.polish import UNSPLIT_NODES, polish
 
 
 class Communities(NamedTuple):
@@ -23,11 +23,16 @@ class Communities(NamedTuple):
 
 def falling_resolutions(graph: Graph, resolution: float, step: float = 2) -> Iterator[Communities]:
     """Ever fewer communities, as the resolution falls, until no two that are linked are left."""
+    below = np.arange(graph.n_nodes, dtype=np.int32)
     while True:
-        labels = _communities(graph, resolution)
-        yield Communities(labels, resolution)
-        if not len(contract(graph, labels).indices):
+        # A large graph gets one round of moves, and the next resolution goes on from its groups.
+        is_large = graph.n_nodes > UNSPLIT_NODES
+        found = _moved(graph, resolution) if is_large else _communities(graph, resolution)
+        yield Communities(found[below], resolution)
+        if not len((groups := contract(graph, found)).indices):
             return
+        if is_large:
+            graph, below = groups, found[below]
         resolution /= step
 
 
@@ -39,11 +44,12 @@ def reshuffled(graph: Graph, resolution: float, rng: np.random.Generator) -> Com
 
 def _communities(graph: Graph, resolution: float) -> NDArray[np.int32]:
     """Move nodes while that raises the modularity, and then do the same with their groups."""
-    groups = _improved(graph, np.arange(graph.n_nodes, dtype=np.int32), resolution)
+    groups = _moved(graph, resolution)
     if groups.max() + 1 == graph.n_nodes:
         return groups
-    return _improved(graph, _communities(contract(graph, groups), resolution)[groups], resolution)
+    return _moved(graph, resolution, _communities(contract(graph, groups), resolution)[groups])
 
 
-def _improved(graph: Graph, labels: NDArray[np.int32], resolution: float) -> NDArray[np.int32]:
+def _moved(graph: Graph, resolution: float, labels: NDArray[np.int32] | None = None) -> NDArray[np.int32]:
+    labels = np.arange(graph.n_nodes, dtype=np.int32) if labels is None else labels
     return renumber(polish(graph, labels, resolution=resolution, kept_share=0))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.graph.coarsen import contract
+from osdsc.graph.coarsen import SOLVED_NODES, contract
 from osdsc.labels.merging import Costs, Pairs, adjacent_pairs, spanning
 from osdsc.labels.tuning import TUNING, Tuning
 from osdsc.labels.valleys import Boundaries, as_boundaries, measure
@@ -108,6 +108,7 @@ def gains(shares: Shares, by_ward: Any, context: Context, tuning: Tuning = TUNIN
 class Evidence(NamedTuple):
     """A partition into k: the k - 1 weakest boundaries that span its clusters, and its shares."""
 
+    k: int
     boundaries: Boundaries
     shares: Shares
     context: Context
@@ -124,7 +125,7 @@ class Evidence(NamedTuple):
 
 def partition_values(rivals: list[Evidence], tuning: Tuning = TUNING) -> NDArray[np.float64]:
     """The value of each partition into k. While the constants are being fitted they are columns, and this has rows."""
-    k, origins = len(rivals[0].boundaries.levels) + 1, np.array([each.origin for each in rivals])
+    k, origins = rivals[0].k, np.array([each.origin for each in rivals])
     valleys = [boundary_values(each.boundaries, k, each.context, tuning).mean(axis=-1) for each in rivals]
     shares = Shares(*np.transpose([each.shares for each in rivals]))
     gained = tuning.gain_weight * (k - 1) * gains(shares, origins == "ward", rivals[0].context, tuning)
@@ -144,19 +145,30 @@ class Judge:
     def evidence(self, labels: NDArray[np.int32], origin: Origin, scored: Graph) -> Evidence:
         """Surprise is taken on `scored`, which has the same nodes, so that it compares between graphs."""
         groups = contract(self.graph, labels)
+        boundaries = as_boundaries(self._spanning_boundaries(labels, groups))
+        groups = groups if scored is self.graph else contract(scored, labels)
+        total = groups.volumes.sum()
+        parts = groups.volumes / total
+        shares = Shares(groups.weights.sum(dtype=np.float64) / total, parts @ parts, -parts @ np.log(parts))
+        n_too_small = int(np.count_nonzero(groups.sizes < self.min_size))
+        return Evidence(self.k, boundaries, shares, self.context, origin, n_too_small)
+
+    def _spanning_boundaries(self, labels: NDArray[np.int32], groups: Graph) -> NDArray[np.float64]:
+        if groups.n_nodes > SOLVED_NODES:  # Too many to measure. Some clusters' heaviest links stand for them.
+            some = np.arange(0, groups.n_nodes, groups.n_nodes // SOLVED_NODES + 1, dtype=np.int32)
+            some = some[np.diff(groups.indptr)[some] > 0]
+            edges = [
+                start + groups.weights[start:stop].argmax() for start, stop in groups.indptr[np.c_[some, some + 1]]
+            ]
+            if edges:
+                return self._measure(labels, Pairs(some, groups.indices[edges], groups.weights[edges].astype(float)))
         pairs = adjacent_pairs(groups)
         close = _are_close(groups, pairs)
         # What close pairs leave unconnected is spanned by the heaviest of the other links.
         close[spanning(groups.n_nodes, pairs, np.where(close, -np.inf, -pairs.links))] = True
         pairs = pairs.where(close)
         table = self._measure(labels, pairs)
-        weakest = spanning(groups.n_nodes, pairs, boundary_values(as_boundaries(table), self.k, self.context))
-        groups = groups if scored is self.graph else contract(scored, labels)
-        total = groups.volumes.sum()
-        parts = groups.volumes / total
-        shares = Shares(groups.weights.sum(dtype=np.float64) / total, parts @ parts, -parts @ np.log(parts))
-        n_too_small = int(np.count_nonzero(groups.sizes < self.min_size))
-        return Evidence(as_boundaries(table[weakest]), shares, self.context, origin, n_too_small)
+        return table[spanning(groups.n_nodes, pairs, boundary_values(as_boundaries(table), self.k, self.context))]
 
     def merge_costs(self, leaves: NDArray[np.int32]) -> Costs:
         """For `merge_tree`: what each boundary is worth. A pair that has not changed is measured once."""

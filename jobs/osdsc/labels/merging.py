@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import contract
+from osdsc.graph.components import root_of
 from osdsc.labels import renumber
 from osdsc.runtime.grouping import group_by
-from osdsc.runtime.kernels import Doubles, Ints, OutDoubles, OutIntRows, OutInts, helper, kernel
+from osdsc.runtime.kernels import Doubles, Ints, OutDoubles, OutIntRows, OutInts, kernel
 
 _PATIENT_ROUNDS = 64
 
@@ -149,18 +150,10 @@ def _find_best(ones: Ints, others: Ints, prices: Doubles, best: OutInts) -> None
                 best[group] = pair
 
 
-@helper
-def _root(roots: OutInts, node: int) -> int:
-    while roots[node] != node:
-        roots[node] = roots[roots[node]]
-        node = roots[node]
-    return node
-
-
 @kernel
 def _unite(ones: Ints, others: Ints, heights: OutDoubles, floors: OutDoubles, roots: OutInts) -> None:
     for merge in range(len(ones)):
-        one, other = _root(roots, int(ones[merge])), _root(roots, int(others[merge]))
+        one, other = root_of(roots, int(ones[merge])), root_of(roots, int(others[merge]))
         roots[max(one, other)] = min(one, other)
         floors[min(one, other)] = max(heights[merge], floors[one], floors[other])
         heights[merge] = floors[min(one, other)] if one != other else np.nan
@@ -176,10 +169,10 @@ def _lay_out(ones: Ints, others: Ints, places: OutInts, sides: OutIntRows) -> No
     for leaf in range(len(places)):
         roots[leaf] = lasts[leaf] = leaf
     for merge in range(len(ones)):
-        one, other = _root(roots, int(ones[merge])), _root(roots, int(others[merge]))
+        one, other = root_of(roots, int(ones[merge])), root_of(roots, int(others[merge]))
         sides[merge, 0], sides[merge, 1], sides[merge, 2], sides[merge, 3] = one, lasts[one], other, lasts[other]
         roots[other], nexts[lasts[one]] = one, other
         lasts[one] = lasts[other]
-    leaf = _root(roots, 0)
+    leaf = root_of(roots, 0)
     for place in range(len(places)):
         places[leaf], leaf = place, nexts[leaf]

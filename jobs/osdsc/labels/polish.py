@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import Hierarchy
-from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutDoubles, OutInts, kernel
+from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutDoubles, OutInts, helper, kernel
+from osdsc.runtime.threads import in_blocks
 
+UNSPLIT_NODES, _BLOCKS = 2**15, 32
 _SWEEPS = 6
 _CHANCE = 4.0
 _KEPT_SHARE = 0.5  # Of its volume. No cluster is worn away.
@@ -31,20 +33,34 @@ def polish(
     With a `resolution`, the moves raise the modularity. A cluster keeps `kept_share` of its volume.
     For one region of a larger graph, only the first `n_movable` nodes move, and `totals` are the clusters' volumes.
     """
-    labels = labels.astype(np.int32)
+    n = graph.n_nodes if n_movable is None else n_movable
     suspects = np.ones(graph.n_nodes, np.int32) if suspects is None else suspects
     totals = np.array(np.bincount(labels, graph.volumes) if totals is None else totals, np.float64)
-    _move_nodes(
-        *graph.edges,
-        graph.volumes,
-        graph.n_nodes if n_movable is None else n_movable,
-        resolution,
-        kept_share,
-        labels,
-        suspects,
-        totals,
-    )
-    return labels
+    floors, whole, is_split = kept_share * totals, float(totals.sum()), n > UNSPLIT_NODES
+    # A block works on the first row of each. Of other blocks' nodes it sees the second, so no thread waits for another.
+    views, due = np.array([labels, labels], np.int32), np.zeros((2, len(labels)), np.int32)
+    (labels, before), due[0] = views, suspects
+
+    def sweep(start: int, stop: int) -> NDArray[np.int32]:
+        moved, own_totals = np.empty(stop - start, np.int32), totals.copy() if is_split else totals
+        given = *graph.edges, graph.volumes, floors, resolution, whole
+        return moved[: _move_nodes(*given, start, views.ravel(), due.ravel(), suspects, own_totals, moved)]
+
+    for _ in range(_SWEEPS // (1 + is_split) if n else 0):
+        moved = np.concatenate(in_blocks(sweep, n, n // _BLOCKS + 1 if is_split else n, "moving boundaries"))
+        if not len(moved):
+            break
+        if is_split:
+            volumes, homes = graph.volumes[moved], before[moved]
+            totals -= np.bincount(homes, volumes, len(totals))
+            if kept_share:  # Together, the blocks may have taken too much of a cluster.
+                labels[moved] = np.where((totals < floors)[homes], homes, labels[moved])
+            before[moved] = labels[moved]
+            totals += np.bincount(before[moved], volumes, len(totals))
+            due[0] |= due[1]
+            due[1] = 0
+    suspects |= due[0]
+    return labels.copy()
 
 
 def carry_down(hierarchy: Hierarchy, labels: NDArray[np.int32], resolution: float = 0) -> NDArray[np.int32]:
@@ -57,55 +73,51 @@ def carry_down(hierarchy: Hierarchy, labels: NDArray[np.int32], resolution: floa
     return labels
 
 
+@helper
+def _place(node: int, start: int, count: int, n_nodes: int) -> np.uint64:
+    """In the first row for a node of the block, and else in the second."""
+    return np.uint64(node + n_nodes * (np.uint64(node - start) >= np.uint64(count)))
+
+
 @kernel
 def _move_nodes(
-    indptr: Longs,
-    indices: Ints,
-    weights: Floats,
-    volumes: Doubles,
-    n_movable: int,
-    resolution: float,
-    kept_share: float,
-    labels: OutInts,
-    suspects: OutInts,
-    totals: OutDoubles,
-) -> None:
-    k = len(totals)
-    links, floors, due = np.zeros(k), np.empty(k), suspects.copy()
-    touched, whole = np.empty(k + 1, np.int32), 0.0
-    for name in range(k):
-        floors[name] = kept_share * totals[name]
-        whole += totals[name]
-    for _ in range(_SWEEPS):
-        for node in range(n_movable):
-            if not due[node]:
-                continue
-            home, first, last, foreign = labels[node], indptr[node], indptr[node + 1], False
+    indptr: Longs, indices: Ints, weights: Floats, volumes: Doubles, floors: Doubles, resolution: float, whole: float,
+    start: int, labels: OutInts, due: OutInts, suspects: OutInts, totals: OutDoubles, moved: OutInts,
+) -> int:  # fmt: skip
+    """One sweep of a block, which lists the nodes that moved."""
+    links, touched, n_moved = np.zeros(len(totals)), np.empty(len(totals) + 1, np.int32), 0
+    for node in range(start, start + len(moved)):
+        if not due[node]:
+            continue
+        home, first, last, is_border = labels[node], indptr[node], indptr[node + 1], False
+        for edge in range(first, last):
+            is_border |= labels[_place(indices[np.uint64(edge)], start, len(moved), len(volumes))] != home
+        due[node], suspects[node] = 0, is_border
+        if not is_border or totals[home] - volumes[node] < floors[home] > 0:
+            continue
+        n_touched, scattered, top, second = 0, 0.0, 0.0, 0.0
+        for edge in range(first, last):
+            cluster = np.uint32(labels[_place(indices[np.uint64(edge)], start, len(moved), len(volumes))])
+            touched[n_touched] = cluster
+            n_touched += links[cluster] == 0
+            links[cluster] += weights[np.uint64(edge)]
+        for place in range(n_touched):
+            link = links[touched[place]]
+            scattered, top, second = scattered + link, max(top, link), max(second, min(top, link))
+        # Weight beyond a node's two main clusters falls by chance, and so mostly on the large ones.
+        chance = (resolution * volumes[node] if resolution else _CHANCE * (scattered - top - second)) / whole
+        best, most = home, links[home] - chance * (totals[home] - volumes[node])
+        for place in range(n_touched):
+            other = touched[place]
+            pull, links[other] = links[other] - chance * totals[other], 0
+            if pull > most:
+                best, most = other, pull
+        # Two nodes that are alone in different blocks would trade places for ever, so only the later one goes.
+        if best != home and not (home == node and best >= start + len(moved) and totals[best] == volumes[best]):
+            labels[node], moved[n_moved] = best, node
+            n_moved += 1
+            totals[home] -= volumes[node]
+            totals[best] += volumes[node]
             for edge in range(first, last):
-                foreign |= labels[np.uint32(indices[np.uint64(edge)])] != home
-            due[node], suspects[node] = 0, foreign
-            if not foreign or (kept_share > 0 and totals[home] - volumes[node] < floors[home]):
-                continue
-            n_touched, scattered, top, second = 0, 0.0, 0.0, 0.0
-            for edge in range(first, last):
-                cluster = np.uint32(labels[np.uint32(indices[np.uint64(edge)])])
-                touched[n_touched] = cluster
-                n_touched += links[cluster] == 0
-                links[cluster] += weights[np.uint64(edge)]
-            for place in range(n_touched):
-                link = links[touched[place]]
-                scattered, top, second = scattered + link, max(top, link), max(second, min(top, link))
-            # Weight beyond a node's two main clusters falls by chance, and so mostly on the large ones.
-            chance = (resolution * volumes[node] if resolution else _CHANCE * (scattered - top - second)) / whole
-            best, most = home, links[home] - chance * (totals[home] - volumes[node])
-            for place in range(n_touched):
-                other = touched[place]
-                pull, links[other] = links[other] - chance * totals[other], 0
-                if pull > most:
-                    best, most = other, pull
-            if best != home:
-                labels[node] = best
-                totals[home] -= volumes[node]
-                totals[best] += volumes[node]
-                for edge in range(first, last):
-                    due[indices[edge]] = suspects[indices[edge]] = 1
+                due[_place(indices[np.uint64(edge)], start, len(moved), len(volumes))] = 1
+    return n_moved

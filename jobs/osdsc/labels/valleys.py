@@ -49,7 +49,7 @@ def measure(graph: Graph, nodes: NDArray[np.int32], spans: NDArray[np.integer]) 
     table, spans, rate = np.empty((len(spans), 5)), np.ascontiguousarray(spans, np.int32), leave_rate(graph)
     whole = (*graph.edges, graph.volumes, graph.sizes, rate, nodes)
     in_blocks(
-        lambda start, stop: _measure(*whole, spans[start:stop], table[start:stop]), len(spans), len(spans) // 8 + 64
+        lambda start, stop: _measure(*whole, spans[start:stop], table[start:stop]), len(spans), len(spans) // 32 + 16
     )
     rows, volume = graph.sizes.sum(), graph.volumes.sum()
     return table / [1, volume / rows, rows, volume, volume]

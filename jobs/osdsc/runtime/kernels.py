@@ -1,6 +1,6 @@
 """Numba kernels: compiled on first use, for the one signature that their annotations state.
 
-A kernel may call helpers from its own module and from `simd`, and no others: those are the sources that key its cache.
+A kernel's cache is keyed by the source of its own module, of `simd`, and of the modules whose helpers it imports.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numba
 import numpy as np
 from numba import types
+from numba.extending import is_jitted
 from numpy.typing import NDArray
 
 Arguments = ParamSpec("Arguments")
@@ -61,7 +62,8 @@ def _source_key(module: str) -> str:
     """A hash of source text, not of a path, so that a checkout, a wheel and the job's zip share one cache."""
     package = resources.files("osdsc.runtime")
     shared = [(package / name).read_text("utf-8") for name in ("kernels.py", "quick_cache.py", "simd.py")]
-    sources = [inspect.getsource(sys.modules[module]), *shared, numba.__version__]
+    imported = {value.__module__ for value in vars(sys.modules[module]).values() if is_jitted(value)} - {module}
+    sources = [inspect.getsource(sys.modules[module]), *shared, *map(_source_key, sorted(imported)), numba.__version__]
     return hashlib.sha256("".join(sources).encode()).hexdigest()[:16]
 
 

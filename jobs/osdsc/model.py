@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
+from osdsc.features import is_sparse
 from osdsc.features.columns import Columns
 from osdsc.features.feature_map import FeatureMap
 from osdsc.io import Source, Table, names
@@ -18,6 +19,7 @@ from osdsc.model_file import load_fields, save_fields
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.lookup import Lookup
 from osdsc.result import Fit
+from osdsc.runtime.file_rows import kept_rows
 from osdsc.runtime.kernels import FloatRows, IntRows, Ints, kernel
 from osdsc.runtime.streams import stream
 from osdsc.runtime.threads import in_blocks, thread_pool
@@ -98,10 +100,10 @@ class Model:
         row_values = 2 * points.nnz / n_rows if feature_map.sparse else feature_map.width(n_features)
         rates = keep_rates(np.bincount(labels[placed]), row_values)
         rows = placed[stream(seed, "model").random(len(placed)) < rates[labels[placed]]]
-        medians = None
-        if isinstance(points, np.ndarray):
+        is_kept, medians = np.bincount(rows, minlength=n_rows) > 0, None
+        if not is_sparse(points):
             medians = np.median(points[placed[:: math.ceil(points.size / _MEDIAN_VALUES)]], axis=0)
-        usable, mapped = feature_map.transform(points[rows])
+        usable, mapped = feature_map.transform(kept_rows(points, is_kept))
         titles = None if feature_names is None else tuple(feature_names)
         return cls(feature_map, mapped, labels[rows[usable]].astype(np.int32), n_features, medians, titles, seed)
 
@@ -219,7 +221,9 @@ class Model:
 
         with thread_pool(threads):
             self._lookup  # noqa: B018  # Built once, before the threads need it.
-            in_blocks(map_block, points.shape[0], int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)))
+            in_blocks(
+                map_block, points.shape[0], int(np.clip(_BLOCK_VALUES // self.n_features, 1024, 32768)), "labelling"
+            )
 
     def features(self, rows: Any, columns: list[int] | slice) -> Any:
         """The model's columns of some rows. Rows are zero in any that lie beyond their width, as sparse ones may."""
@@ -246,7 +250,7 @@ class Model:
                 return self._read_frame(points, feature_names)
         points = as_rows(points)
         titles = () if feature_names is None else feature_names
-        return points, self.find_columns(points.shape[1], titles, is_sparse=not isinstance(points, np.ndarray))
+        return points, self.find_columns(points.shape[1], titles, is_sparse=is_sparse(points))
 
     def _read_frame(self, frame: Any, titles: Sequence[str]) -> tuple[Any, list[int] | slice]:
         from osdsc.io.frames import read_frame

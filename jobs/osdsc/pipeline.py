@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
+from osdsc.feasibility import check_feasible
 from osdsc.features import Matrix
 from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.nodes import Nodes, to_nodes
@@ -45,6 +46,7 @@ def cluster_points(
 ) -> Fit:
     """Cluster the finite rows of a dense array or a scipy sparse matrix. Row i counts as `weights[i]` >= 1 rows."""
     settings.check_row_count(rows.shape[0])
+    check_feasible(rows.shape[0], rows.shape[1], settings)
     rng = np.random.default_rng(settings.seed)
     with thread_pool(settings.threads):
         with watch.stage("features"):
@@ -106,6 +108,7 @@ def cluster_affinity(matrix: Matrix, settings: Clustering, watch: Stopwatch) -> 
     with thread_pool(settings.threads):
         with watch.stage("affinity"):
             graph = from_matrix(matrix)
+            check_feasible(graph.n_nodes, 0, settings)
             linked = graph.volumes > 0
             settings.check_count(int(linked.sum()), "nodes that have an edge")
             settings.check_row_count(int(linked.sum()))

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from osdsc.errors import InputError
+from osdsc.features import is_sparse
+from osdsc.runtime.file_rows import FileRows
 from osdsc.runtime.streams import stream
 from osdsc.runtime.threads import in_blocks, thread_pool
 
@@ -26,7 +28,8 @@ _PAIR_OVERHEAD = 100  # the square root and the sums of one distance, in multipl
 _MOST_SAMPLED_PAIRS = 1e8  # the standard error is then about 0.001, and halving it takes 16 times as many
 _MIN_QUERIES = 128
 _MIN_REFERENCES = 32  # a cluster; with fewer, noise decides which other cluster is nearest
-_BLOCK_QUERIES = 128
+_MOST_REFERENCES, _RIVALS = 2**15, 3  # Beyond these, each query is measured against its few nearest clusters.
+_BLOCK_QUERIES = 32
 _BLOCK_PAIRS = 1 << 23
 _LARGEST = 1e100  # so that no square overflows
 
@@ -169,9 +172,13 @@ def with_silhouette(
         reason = "every row is its own cluster" if len(sizes) > 1 else "it needs at least two clusters"
         return replace(scores, reasons=scores.reasons | {"silhouette": reason})
 
-    width = points.shape[1] if isinstance(points, np.ndarray) else 2 * points.nnz / len(labels) + _PAIR_OVERHEAD
+    width = 2 * points.nnz / len(labels) + _PAIR_OVERHEAD if is_sparse(points) else points.shape[1]
     rng, share = stream(seed, "silhouette"), len(labels) / (n_rows or len(labels))
     queries, references = _draw(clusters, sizes, budget / (width + _PAIR_OVERHEAD), rng)
+    if len(references) > _MOST_REFERENCES and len(queries) * _RIVALS < len(sizes) / 2:
+        references = _of_near_clusters(points, space, rows, clusters, queries, references)
+        present = np.unique(clusters[references])
+        sizes, clusters = sizes[present], present.searchsorted(clusters)  # Right for the rows that are looked at.
     owners = clusters[references]
     drawn = np.bincount(owners)
     undrawn = 1 - share * drawn / sizes
@@ -201,7 +208,9 @@ def silhouette_values(points: Any, labels: np.ndarray, space: FeatureMap | None 
 
 def as_rows(points: Any) -> Any:
     """Any sparse matrix as CSR, and a data frame or nested list as an array."""
-    return points.tocsr() if hasattr(points, "tocsr") else np.asarray(points)
+    return (
+        points.tocsr() if hasattr(points, "tocsr") else points if isinstance(points, FileRows) else np.asarray(points)
+    )
 
 
 def _encode(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -267,6 +276,31 @@ def _draw(
     return queries, references[np.argsort(clusters[references], kind="stable")]
 
 
+def _of_near_clusters(
+    points: Any,
+    space: FeatureMap | None,
+    rows: np.ndarray,
+    clusters: np.ndarray,
+    queries: np.ndarray,
+    references: np.ndarray,
+) -> np.ndarray:
+    """The references in the queries' own clusters and in the nearest others, found without holding them all."""
+    owners = clusters[references]
+    distances_from = _Distances(points, space, rows[queries])
+
+    def nearest_in(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        first, last = owners.searchsorted([start, stop])
+        drawn = np.bincount(owners[first:last] - start)
+        means = np.add.reduceat(distances_from(rows[references[first:last]]), np.cumsum(drawn) - drawn) / drawn[:, None]
+        nearest = np.argsort(means, axis=0)[:_RIVALS]
+        return np.take_along_axis(means, nearest, 0), nearest + start
+
+    k = int(owners[-1]) + 1
+    means, near = map(np.concatenate, zip(*in_blocks(nearest_in, k, 1 + 2048 * k // len(references)), strict=True))
+    near = np.take_along_axis(near, np.argsort(means, axis=0)[:_RIVALS], 0)
+    return references[np.isin(owners, np.append(near, clusters[queries]))]
+
+
 def _silhouettes(
     points: Any,
     space: FeatureMap | None,
@@ -327,7 +361,7 @@ class _Distances:
     """Distances from any rows to a fixed set of rows, by one matrix product in double precision."""
 
     def __init__(self, points: Any, space: FeatureMap | None, targets: np.ndarray) -> None:
-        self._points, self._dense = points, isinstance(points, np.ndarray)
+        self._points, self._dense = points, not is_sparse(points)
         self._cosine, self._scales = (space.cosine, space.scales) if space else (False, None)
         self._centre, self._reshaped = np.zeros(1), space.reshaping.apply if space else lambda rows: rows
         if self._dense and not self._cosine:

@@ -176,3 +176,18 @@ def test_commands_import_only_what_they_use(blobs, arguments, unwanted):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
     assert "click" in imported and not imported & unwanted
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--set", "n_neighbors=50000"], "50,000 neighbours for each of 30,000,000 rows would"),
+        (["--set", "search=exact", "--set", "threads=1"], "an exact search of 30,000,000 rows would take over"),
+        (["--set", "probes=200000"], "200,000 probes for each of 30,000,000 rows would"),
+        (["--set", "assign_labels=qr"], "50,000 eigenvectors of 30,000,000 rows would"),
+        (["--embedding", "e.npz"], "do without the embedding"),
+    ],
+)
+def test_settings_that_cannot_finish_are_refused_before_the_rows_are_read(osdsc, options, cause):
+    np.lib.format.open_memmap("huge.npy", "w+", np.float32, (30_000_000, 64))  # A file with a hole takes no room.
+    assert cause in osdsc("fit", "huge.npy", "-k", 50_000, "-o", "labels.npy", *options, code=2).output

@@ -124,7 +124,7 @@ def test_rounding_to_bytes_loses_no_neighbour(rng, name, dims, k):
 
 
 def test_small_clusters_get_more_probes_than_large_ones(rng, monkeypatch):
-    monkeypatch.setattr(search, "_FEW_ROWS", 200)
+    monkeypatch.setattr(search, "_FEW_ROWS", 4000)
     points = rng.normal(size=(20_000, 10)).astype("f4")
     recalls = [find_neighbors(points, Clustering(search="cells", n_clusters=k)).recall for k in (2, 10_000)]
     assert recalls[0] + 0.02 < recalls[1]

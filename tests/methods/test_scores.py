@@ -135,3 +135,11 @@ def test_huge_values_have_the_same_silhouette():
 def test_labels_from_the_same_seed_do_not_steer_the_sample():
     labels = np.random.default_rng(0).integers(50, size=100_000)
     assert score(labels, points=100.0 * labels[:, None]).silhouette == pytest.approx(1, abs=1e-3)
+
+
+def test_the_silhouette_of_very_many_clusters_looks_only_at_the_near_ones(monkeypatch):
+    rng, labels = np.random.default_rng(0), np.arange(40_000) % 4000
+    points = 3 * rng.normal(size=(4000, 12))[labels] + rng.normal(size=(40_000, 12))
+    screened = score(labels, None, points)
+    monkeypatch.setattr("osdsc.scores._MOST_REFERENCES", np.inf)
+    assert screened.silhouette == pytest.approx(score(labels, None, points).silhouette, abs=1e-9)

@@ -3,12 +3,16 @@
 from typing import Any
 
 Matrix = Any
-"""Rows as a numpy array or a scipy CSR array. scipy is imported only where a sparse one is met."""
+"""Rows as a numpy array, as `FileRows` or as a scipy CSR array. scipy is imported only where a sparse one is met."""
 
 SAFE_SPREADS = (1e-9, 1e9)
 LARGEST = 1e17  # Squared and summed over thousands of columns, this still fits float32.
 SKETCH_COLUMNS = _DENSE_COLUMNS = 256
 _DENSE_SHARE = 1 / 8
+
+
+def is_sparse(rows: Matrix) -> bool:
+    return hasattr(rows, "nnz")
 
 
 def stays_sparse(n_columns: int, n_cells: float, n_stored: float) -> bool:
@@ -18,6 +22,6 @@ def stays_sparse(n_columns: int, n_cells: float, n_stored: float) -> bool:
 
 def in_working_form(rows: Matrix) -> Matrix:
     """The rows, made dense unless they stay sparse."""
-    if hasattr(rows, "nnz") and not stays_sparse(rows.shape[1], rows.shape[0] * rows.shape[1], rows.nnz):
+    if is_sparse(rows) and not stays_sparse(rows.shape[1], rows.shape[0] * rows.shape[1], rows.nnz):
         return rows.toarray()
     return rows

@@ -25,11 +25,7 @@ class Steps(NamedTuple):
 
 def find_steps(sample: NDArray[np.float32], n_rows: int, n_neighbors: int) -> tuple[Steps, ...]:
     """The columns of a sample whose steps would part neighbours among all `n_rows`."""
-    if len(sample) <= n_neighbors + 1:
-        return ()
-    harmless = _HARMLESS_STEP * _reach(
-        sample - np.median(sample[:: len(sample) // _QUERIES + 1], axis=0).astype(np.float64), n_rows, n_neighbors
-    )
+    harmless = _HARMLESS_STEP * expected_reach(sample, n_rows, n_neighbors)
     columns = np.flatnonzero(np.ptp(sample, axis=0) > harmless)
     if not len(columns):
         return ()
@@ -70,10 +66,13 @@ def _row_hashes(rows: NDArray[np.float32]) -> NDArray[np.uint64]:
     return scramble((rows + np.float32(0)).view(np.uint32).astype(np.uint64) @ multipliers + 1)
 
 
-def _reach(sample: np.ndarray, n_rows: int, n_neighbors: int) -> float:
+def expected_reach(sample: np.ndarray, n_rows: int, n_neighbors: int) -> float:
     """How far a list will reach among all the rows: it shrinks with their density, at the rate seen in the sample."""
-    lengths = np.einsum("ij,ij->i", sample, sample)
+    if len(sample) <= n_neighbors + 1:
+        return np.inf
     queries = slice(None, None, len(sample) // _QUERIES + 1)
+    sample = sample - np.median(sample[queries], axis=0).astype(np.float64)
+    lengths = np.einsum("ij,ij->i", sample, sample)
     squared = lengths[queries, None] - 2 * sample[queries] @ sample.T + lengths
     squared[squared <= 1e-12 * lengths[queries, None]] = np.inf  # Equal rows become one node.
     near, far = np.median(np.sort(squared, axis=1)[:, [n_neighbors // 4, n_neighbors]], axis=0)

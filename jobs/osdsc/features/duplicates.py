@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from osdsc.features import Matrix
 from osdsc.runtime.grouping import take
-from osdsc.runtime.kernels import FloatRows, Longs, OutInts, OutLongs, kernel
+from osdsc.runtime.kernels import IntRows, Longs, OutInts, OutLongs, helper, kernel
 from osdsc.runtime.threads import each, in_blocks
 
 _SHARES = 8
@@ -33,8 +33,9 @@ def _collapse_sparse(points: Matrix) -> Distinct:
     return Distinct(firsts.astype(np.int32), inverse.astype(np.int32), counts.astype(np.float64))
 
 
-def _collapse_dense(points: NDArray[np.float32]) -> Distinct:
-    n, dims = points.shape
+def _collapse_dense(points: np.ndarray) -> Distinct:
+    """Of float32 or rounded rows."""
+    (n, dims), points = points.shape, points.view(np.int32)
     multipliers = np.random.default_rng(0).integers(2**63, size=(dims,)) | 1
     hashes = np.empty(n, np.int64)
     in_blocks(lambda start, stop: _hash_rows(points[start:stop], multipliers, hashes[start:stop]), n, 2**15)
@@ -48,18 +49,23 @@ def _collapse_dense(points: NDArray[np.float32]) -> Distinct:
     return Distinct(rows[is_first], inverse, np.bincount(inverse).astype(np.float64))
 
 
+@helper
+def _bits(word: int) -> int:
+    """Those of -0 count as 0. No rounded row has them."""
+    return 0 if word == -(2**31) else word
+
+
 @kernel
-def _hash_rows(points: FloatRows, multipliers: Longs, hashes: OutLongs) -> None:
+def _hash_rows(points: IntRows, multipliers: Longs, hashes: OutLongs) -> None:
     for row in range(len(points)):
         total = 0
         for column in range(points.shape[1]):
-            bits = np.float32(points[row, column] + np.float32(0)).view(np.int32)  # Adding zero turns -0 into 0.
-            total += bits * multipliers[column]
+            total += _bits(points[row, column]) * multipliers[column]
         hashes[row] = (total ^ total >> 32) * 0x2545F4914F6CDD1D >> 24
 
 
 @kernel
-def _find_equals(points: FloatRows, hashes: Longs, share: int, shares: int, equals: OutInts) -> None:
+def _find_equals(points: IntRows, hashes: Longs, share: int, shares: int, equals: OutInts) -> None:
     """Point each row of one share of the hashes at the first row that equals it."""
     rows, count, size = np.empty(len(hashes) + 1, np.int32), 0, 2
     for row in range(len(hashes)):
@@ -73,7 +79,7 @@ def _find_equals(points: FloatRows, hashes: Longs, share: int, shares: int, equa
         while table[slot]:
             other, column = table[slot] - 1, 0
             if hashes[other] == hashes[row]:
-                while column < points.shape[1] and points[row, column] == points[other, column]:
+                while column < points.shape[1] and _bits(points[row, column]) == _bits(points[other, column]):
                     column += 1
                 if column == points.shape[1]:
                     equals[row] = other

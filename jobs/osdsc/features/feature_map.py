@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
-from osdsc.features import LARGEST, SAFE_SPREADS, Matrix, in_working_form
+from osdsc.features import LARGEST, SAFE_SPREADS, Matrix, in_working_form, is_sparse
 from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.dither import Steps, dither, find_steps
 from osdsc.features.reshaping import Reshaping, fit_reshaping, reshaped_scales
+from osdsc.runtime.file_rows import kept_rows
 from osdsc.runtime.threads import in_blocks
 from osdsc.runtime.wording import counted
 from osdsc.settings import Clustering
@@ -54,17 +55,23 @@ class FeatureMap(NamedTuple):
             from osdsc.features.sparse import map_rows
 
             return map_rows(rows, self.cosine, self.scales)
-        rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+        rows = rows.toarray() if is_sparse(rows) else rows
         usable = self.usable(rows)
-        return usable, self.apply(rows if usable.all() else rows[usable])
+        return usable, self.apply(kept_rows(rows, usable))
 
     def usable(self, points: NDArray[np.number]) -> NDArray[np.bool_]:
         """Which rows have a place in this space: under cosine, a row of zeros has no direction."""
-        return np.asarray(points.any(axis=1)) if self.cosine else np.ones(len(points), bool)
+        usable = np.ones(len(points), bool)
+        if self.cosine:
+            in_blocks(
+                lambda start, stop: points[start:stop].any(1, out=usable[start:stop]), len(points), _block(points)
+            )
+        return usable
 
     def apply(self, points: NDArray[np.number]) -> NDArray[np.float32]:
         """Map each row on its own. Float32 rows that need no step are not copied."""
-        if not (self.cosine or self.steps) and self.center is None and points.dtype == np.float32 and _are_tame(points):
+        is_held = isinstance(points, np.ndarray) and points.dtype == np.float32
+        if is_held and not (self.cosine or self.steps) and self.center is None and _are_tame(points):
             return np.ascontiguousarray(points, np.float32)
         mapped = np.empty((len(points), self.width(points.shape[1])), np.float32)
 
@@ -78,7 +85,7 @@ class FeatureMap(NamedTuple):
                 rows = dither(rows, self.steps) if self.steps else rows
                 np.clip(rows, -LARGEST, LARGEST, mapped[start:stop])
 
-        in_blocks(map_block, len(points), max(_BLOCK_VALUES // points.shape[1], 256))
+        in_blocks(map_block, len(points), _block(points), "mapping the rows")
         return mapped
 
     def _shift(self, rows: NDArray[np.number]) -> NDArray[np.number]:
@@ -112,13 +119,17 @@ class FeatureMap(NamedTuple):
         return notes
 
 
+def _block(points: Matrix) -> int:
+    return int(max(_BLOCK_VALUES // points.shape[1], 256))
+
+
 def _are_tame(points: NDArray[np.number]) -> bool:
     """Whether no distance can overflow. The largest float32 is a common mark for a missing value."""
 
     def check(start: int, stop: int) -> bool:
         return bool(-LARGEST <= points[start:stop].min(initial=0) <= points[start:stop].max(initial=0) <= LARGEST)
 
-    return all(in_blocks(check, len(points), max(_BLOCK_VALUES // points.shape[1], 256)))
+    return all(in_blocks(check, len(points), _block(points)))
 
 
 def sample_rows(n_rows: int, settings: Clustering) -> NDArray[np.int64]:
@@ -135,7 +146,7 @@ def scoring_space(rows: Matrix, settings: Clustering, columns: Columns = NO_COLU
 
 def fit_feature_map(rows: Matrix, settings: Clustering, columns: Columns = NO_COLUMNS) -> FeatureMap:
     """From finite rows in their working form: all of them, or the dense ones that `sample_rows` names."""
-    if isinstance(rows, np.ndarray):
+    if not is_sparse(rows):
         return _fit_dense(rows[sample_rows(len(rows), settings)], settings, columns)
     from osdsc.features import sparse
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.features import Matrix
+from osdsc.features import Matrix, is_sparse
 from osdsc.features.columns import TABLE_COLUMNS
 from osdsc.runtime.threads import in_blocks
 
@@ -37,8 +37,9 @@ class Imputer(NamedTuple):
 
     def fill(self, points: Matrix) -> Matrix:
         """A copy with no gaps. What a row gets depends on no other row."""
+        points = points if is_sparse(points) else np.asarray(points)
         filled = points.copy()
-        if not isinstance(points, np.ndarray):
+        if is_sparse(points):
             filled.data[~np.isfinite(filled.data)] = 0
             return filled
         absent = ~np.isfinite(points)

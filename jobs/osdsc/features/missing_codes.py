@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from osdsc.features import Matrix
+from osdsc.features import Matrix, is_sparse
 from osdsc.features.columns import TABLE_COLUMNS, Columns
 from osdsc.runtime.wording import listed
 
@@ -15,7 +15,7 @@ _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
 def suspect_codes(rows: Matrix, columns: Columns) -> list[str]:
     """A doubt for each value that repeats exactly, far from the rest of its column."""
-    if not isinstance(rows, np.ndarray) or not rows.size or rows.dtype.itemsize == 1:
+    if is_sparse(rows) or not rows.size or rows.dtype.itemsize == 1:
         return []
     found: dict[str, list[str]] = {}
     sample = rows[:: max(len(rows) // _SAMPLE_ROWS, rows.size // _SAMPLE_CELLS) + 1]

@@ -5,14 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.features import SKETCH_COLUMNS, Matrix, in_working_form
+from osdsc.features import SKETCH_COLUMNS, Matrix, in_working_form, is_sparse, rounding
 from osdsc.features.columns import NO_COLUMNS, Columns
+from osdsc.features.dither import expected_reach
 from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap, fit_feature_map, sample_rows
+from osdsc.runtime.file_rows import kept_rows
 from osdsc.runtime.grouping import take
 from osdsc.settings import Clustering
 
 _WEIGHED_ROWS = 2**14
+_UNROUNDED_VALUES = 2**23
+_HARMLESS_ERROR = 0.15  # Of the reach of a list. It falls in no one direction, so it shifts a distance by far less.
 
 
 class Nodes(NamedTuple):
@@ -27,12 +31,12 @@ class Nodes(NamedTuple):
     @property
     def width(self) -> int:
         """The columns of `coordinates`."""
-        return SKETCH_COLUMNS if self.feature_map.sparse else self.points.shape[1]
+        return SKETCH_COLUMNS if self.feature_map.sparse else rounding.dimensions(self.points)
 
     def coordinates(self, nodes: NDArray[np.integer]) -> NDArray[np.float32]:
         """Dense rows that are as far apart as these nodes, or for sparse ones about as far."""
         if not self.feature_map.sparse:
-            return take(self.points, nodes)
+            return rounding.as_floats(take(self.points, nodes))
         from osdsc.features.sparse import sketch
 
         return sketch(self.points[nodes])
@@ -49,11 +53,18 @@ def to_nodes(
     rows: Matrix, settings: Clustering, columns: Columns = NO_COLUMNS, weights: NDArray[np.float64] | None = None
 ) -> Nodes:
     rows = in_working_form(rows)
-    weighed = rows if weights is None or hasattr(rows, "nnz") else rows[as_repeats(weights, _WEIGHED_ROWS)]
+    weighed = rows if weights is None or is_sparse(rows) else rows[as_repeats(weights, _WEIGHED_ROWS)]
     feature_map = fit_feature_map(weighed, settings, columns)
+    middle = None
     if not feature_map.sparse:
-        feature_map = feature_map.dithered(weighed[sample_rows(len(weighed), settings)], len(rows), settings)
-    usable, points = feature_map.transform(rows)
+        sample = weighed[sample_rows(len(weighed), settings)]
+        feature_map = feature_map.dithered(sample, len(rows), settings)
+        middle = _middle_for_rounding(sample, len(rows), feature_map, settings)
+    if middle is None:
+        usable, points = feature_map.transform(rows)
+    else:
+        placed = kept_rows(rows, usable := feature_map.usable(rows))
+        points = rounding.rounded(lambda start, stop: feature_map.apply(placed[start:stop]), len(placed), middle)
     firsts, of_usable, counts = collapse(points)
     if weights is not None:
         counts = np.bincount(of_usable, weights[usable]).astype(np.float64)
@@ -62,3 +73,18 @@ def to_nodes(
     elif len(firsts) < len(points):
         points = take(points, firsts)
     return Nodes(points, counts, feature_map, usable, of_usable)
+
+
+def _middle_for_rounding(
+    sample: Matrix, n_rows: int, feature_map: FeatureMap, settings: Clustering
+) -> np.ndarray | None:
+    """Where to count bytes from. None if the rows are few or narrow, or if rounding would blur their neighbourhoods."""
+    width = feature_map.width(sample.shape[1])
+    is_searched_by_cells = settings.method == "spectral" and settings.search in ("auto", "cells")
+    if not (is_searched_by_cells and rounding.is_wide(width) and n_rows * width > _UNROUNDED_VALUES):
+        return None
+    points = feature_map.apply(sample)
+    middle = np.median(points[:: len(points) // 256 + 1], axis=0)
+    errors = rounding.errors(rounding.rounded(lambda start, stop: points[start:stop], len(points), middle))
+    reach = expected_reach(points, n_rows, settings.neighbor_count(n_rows))
+    return middle if np.quantile(errors, 0.995) < _HARMLESS_ERROR * reach < np.inf else None

@@ -20,6 +20,7 @@ from osdsc.io.formats.reader import Reader, Span, reading
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import UNKNOWN, Gaps, Table, skipped_notes
+from osdsc.runtime.file_rows import STREAMED_VALUES
 from osdsc.runtime.memory import require_memory
 from osdsc.runtime.threads import each
 from osdsc.runtime.wording import counted, listed
@@ -141,11 +142,13 @@ class Source:
         versions = [(file.uri.rpartition("/")[2], file.size, file.modified) for file in self.inputs]
         return hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
 
-    def read(self, for_graph: bool = True) -> Table:
-        """Every row, with notes on which columns were used and which rows cannot be."""
-        require_memory(self.estimated_rows, self.n_features, self.row_bytes, for_graph)
+    def read(self, for_graph: bool = True, streamed: bool = False) -> Table:
+        """Every row, with notes on which columns were used and which rows cannot be.
+
+        If they may be `streamed`, many dense rows stay in a file, where the format allows.
+        """
         with reading(self.name):
-            table = self._reader.read_all(self._files, self.spec.rows)
+            table = self._read_all(for_graph, streamed and not (self.is_sparse or self.spec.graph))
         table = table.slice(0, self.spec.rows or len(table))
         table = replace(table, feature_names=self.feature_names, notes=self.notes + table.notes)
         table = _with_truth(_without_codes(table, self.spec.missing), self._class_file(len(table)))
@@ -162,6 +165,15 @@ class Source:
             rows, first = counted(unknown.size, "row"), table.row_names(unknown[:1])[0]
             notes.append(f"The scores leave out {rows} of unknown class, starting with {first}.")
         return table.noting(notes)
+
+    def _read_all(self, for_graph: bool, may_stream: bool) -> Table:
+        n_rows = self.estimated_rows
+        if may_stream and n_rows * self.n_features > STREAMED_VALUES:
+            require_memory(n_rows, self.n_features, 0, for_graph)
+            if (table := self._reader.stream_all(self._files, self.spec.rows)) is not None:
+                return table
+        require_memory(n_rows, self.n_features, self.row_bytes, for_graph)
+        return self._reader.read_all(self._files, self.spec.rows)
 
     def pieces(self, piece_bytes: int = 1 << 26, run: Map = each) -> list[Piece]:
         """Consecutive pieces, none empty, that cover the rows. `run` does the passes that text and imputing need.
@@ -284,7 +296,8 @@ def _without_codes(table: Table, missing: tuple[str, ...]) -> Table:
         return table
     from osdsc.io.formats.values import to_number
 
-    points = table.points.astype(np.result_type(table.points.dtype, np.float32))
+    kind = np.result_type(table.points.dtype, np.float32)
+    points: Any = table.points.astype(kind) if table.is_sparse else np.array(table.points, kind)
     cells = points.data if table.is_sparse else points
     codes = np.array([to_number(code, ".") for code in missing], float)
     with np.errstate(over="ignore"):  # A float32 column may have been widened.

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from osdsc.features import is_sparse
+from osdsc.runtime.file_rows import kept_rows
 from osdsc.runtime.threads import in_blocks
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ class Table:
     """Consecutive rows of the input. None is ever dropped: `usable` says which can be clustered."""
 
     points: Any
-    """(rows, features): a numpy array of any real type, perhaps read-only, or a scipy CSR array. A graph's affinity."""
+    """(rows, features): a real array, perhaps read-only, `FileRows` or a scipy CSR array. Or a graph's affinity."""
     first_row: int = 0
     ids: pa.ChunkedArray | None = None
     truth: np.ndarray | None = None
@@ -46,7 +48,7 @@ class Table:
 
     @property
     def is_sparse(self) -> bool:
-        return not isinstance(self.points, np.ndarray)
+        return is_sparse(self.points)
 
     @property
     def row_numbers(self) -> np.ndarray:
@@ -65,12 +67,12 @@ class Table:
                 if not finite.all():
                     usable[start:stop] = finite.all(axis=1)
 
-            in_blocks(check, len(self), max(1, BLOCK_CELLS // max(1, points.shape[1])))
+            in_blocks(check, len(self), max(1, BLOCK_CELLS // max(1, points.shape[1])), "looking for gaps")
         return usable
 
     def usable_points(self) -> Any:
         """The rows to cluster; no copy when that is all of them."""
-        return self.points if self.usable.all() else self.points[self.usable]
+        return kept_rows(self.points, self.usable)
 
     def all_labels(self, usable_labels: np.ndarray) -> np.ndarray:
         """One label for every row, from those of the usable rows: the others get -1."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.features.rounding import Points
 from osdsc.neighbors import Neighbors, exact
 
 WANTED_RECALL = 0.97
@@ -21,7 +22,7 @@ class ExactNeighbors(NamedTuple):
         return float(np.mean(squared_distances <= self.neighbors.squared_distances[:, -1:] * (1 + 1e-4)))
 
 
-def exact_sample(points: NDArray[np.float32], k: int, seed: int, n_asking: int | None = None) -> ExactNeighbors:
+def exact_sample(points: Points, k: int, seed: int, n_asking: int | None = None) -> ExactNeighbors:
     count = n_asking or len(points)
     rows = np.random.default_rng(seed).choice(count, min(CHECKED_ROWS, count), replace=False)
     return ExactNeighbors(rows, exact.nearest(points, points[rows], k + 1).without(rows))

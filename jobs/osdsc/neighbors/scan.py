@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.features.rounding import Points, dimensions, is_rounded, is_wide
 from osdsc.neighbors import Neighbors, tiles
 from osdsc.runtime.grouping import Groups, group_by, take
 from osdsc.runtime.simd import KEYS, LANES
@@ -19,52 +20,54 @@ _BLOCK_CELLS = 64
 class PackedCells:
     """Points in cell order, transposed in tiles of sixteen. Results name them by position in `cells.order`."""
 
-    def __init__(self, points: NDArray[np.float32], cells: Groups) -> None:
+    def __init__(self, points: Points, cells: Groups) -> None:
         self.cells = cells
         self._points = points
-        n_cells, dims = len(cells.starts) - 1, points.shape[1]
+        n_cells, dims, come_rounded = len(cells.starts) - 1, dimensions(points), is_rounded(points)
         tile_starts = np.concatenate([[0], np.cumsum(-(-np.diff(cells.starts) // LANES))])
-        packed = _aligned(int(tile_starts[-1]), tiles.tile_lines(dims) * LANES)
+        packed, floats = _aligned(int(tile_starts[-1]), tiles.tile_lines(dims) * LANES), points.view(np.float32)
         self._cell_values = len(points) * (dims + 1) // n_cells + 1
-        if not tiles.is_wide(dims):
-            in_blocks(
-                lambda start, stop: tiles.pack_narrow(points, *cells, tile_starts, start, stop, packed),
-                n_cells,
-                4 * _BLOCK_CELLS,
-            )
-            self._visit = partial(tiles.scan_narrow, cells.starts, packed, tile_starts)
-            return
-        middles = np.empty((n_cells, dims), np.float32)
+        is_screened = is_wide(dims) and not come_rounded
+        middles = np.empty((n_cells * is_screened, dims), np.float32)
 
         def pack_block(start: int, stop: int) -> None:
-            middles[start:stop] = _middles(points, cells.order, cells.starts[start : stop + 1])
-            tiles.pack_wide(points, middles, *cells, tile_starts, start, stop, packed.view(np.int32))
+            if is_screened:
+                middles[start:stop] = _middles(points, cells.order, cells.starts[start : stop + 1])
+            if is_wide(dims):
+                tiles.pack_wide(come_rounded, floats, middles, *cells, tile_starts, start, stop, packed.view(np.int32))
+            else:
+                tiles.pack_narrow(points, *cells, tile_starts, start, stop, packed)
 
         in_blocks(pack_block, n_cells, _BLOCK_CELLS)
-        self._visit = partial(tiles.scan_wide, points, middles, *cells, packed, tile_starts)
+        self._visit = (
+            partial(tiles.scan_wide, points, middles, *cells, packed, tile_starts)
+            if is_screened
+            else partial(tiles.scan_direct, come_rounded, cells.starts, packed, tile_starts)
+        )
 
-    def scan(
-        self, queries: NDArray[np.float32], order: NDArray[np.int32], probes: NDArray[np.int32], k: int
-    ) -> Neighbors:
+    def scan(self, queries: Points, order: NDArray[np.int32], probes: NDArray[np.int32], k: int) -> Neighbors:
         """Neighbours of each query. Query q searches cells `probes[q]`, the nearest first and -1 for none.
 
         They are taken in the given `order`, which is quickest when consecutive ones probe the same cells.
         """
-        return self._scan(queries, order, probes, k, np.full(len(order), -1, np.int32), order)
+        return self._scan(
+            queries, order, probes, k, np.full(len(order), -1, np.int32), order, "finding the nearest cells"
+        )
 
     def scan_own(self, positions: NDArray[np.int32], probes: NDArray[np.int32], k: int) -> Neighbors:
         """The nearest others of the packed points at these positions, listed in that order. `probes` goes by row."""
         places = np.arange(len(positions), dtype=np.int32)
-        return self._scan(self._points, take(self.cells.order, positions), probes, k, positions, places)
+        return self._scan(self._points, take(self.cells.order, positions), probes, k, positions, places, "scanning")
 
     def _scan(
         self,
-        queries: NDArray[np.float32],
+        queries: Points,
         rows: NDArray[np.int32],
         probes: NDArray[np.int32],
         k: int,
         skipped: NDArray[np.int32],
         places: NDArray[np.int32],
+        doing: str,
     ) -> Neighbors:
         """Query `rows[i]` passes over position `skipped[i]`, and its list goes to `places[i]`."""
         found = Neighbors(np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32))
@@ -72,7 +75,7 @@ class PackedCells:
 
         def scan_block(start: int, stop: int) -> None:
             block, wanted = queries.take(rows[start:stop], axis=0), probes.take(rows[start:stop], axis=0)
-            own = skipped[start:stop]
+            block, own = block.view(np.float32), skipped[start:stop]
             best = _aligned(len(block), -(-k // KEYS) * LANES).view(np.int64)
             best[:] = tiles.EMPTY
             # Home cells go first: they set limits that most later candidates fail at once.
@@ -85,7 +88,7 @@ class PackedCells:
         work = self._cell_values * probes.shape[1]
         # Among cells, a block must be large for its queries to share their visits.
         block_size = np.clip(_BLOCK_WORK // work, 128 if n_cells == 1 else _BLOCK_QUERIES, 4 * _BLOCK_QUERIES)
-        in_blocks(scan_block, len(rows), int(min(block_size, 4 + _LONGEST_BLOCK // (work + (KEYS * k) ** 2))))
+        in_blocks(scan_block, len(rows), int(min(block_size, 4 + _LONGEST_BLOCK // (work + (KEYS * k) ** 2))), doing)
         return found
 
 

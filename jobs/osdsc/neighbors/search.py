@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.features import Matrix
+from osdsc.features.rounding import Points, dimensions
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import FEWEST_PROBES, CellIndex, cell_size
 from osdsc.neighbors.recall import EXACT_WORK, WANTED_RECALL, ExactNeighbors, exact_sample
@@ -15,7 +16,8 @@ from osdsc.runtime.grouping import inverse
 from osdsc.runtime.simd import LANES
 from osdsc.settings import Clustering
 
-_FEW_ROWS = 30_000
+_FEW_ROWS = 30_000  # These may scan every point.
+_LEAST_RECALL = 0.78
 
 
 class SearchResult(NamedTuple):
@@ -43,12 +45,10 @@ def choose_probes(index: CellIndex, answers: ExactNeighbors, cluster_rows: float
     Among many rows a near miss is as good a neighbour as the true one, but only while it lies in the same cluster. So
     the size of the clusters limits the easing.
     """
-    n, dims = index.points.shape
+    n, dims = len(index.points), dimensions(index.points)
     surplus = max(min(n / _FEW_ROWS, cluster_rows ** (1 / 3)), 1)
-    # Few rows may scan every point. Many share the work of two exact searches, which goes further in few dimensions.
-    candidates = max(_FEW_ROWS / surplus**2, 2 * EXACT_WORK / (surplus * _FEW_ROWS * min(dims, _pair_work(dims))))
-    most = FEWEST_PROBES + max(int(candidates / cell_size(dims)), FEWEST_PROBES)
-    recall = WANTED_RECALL ** max(math.log2(surplus), 1)
+    most = FEWEST_PROBES + max(int(_FEW_ROWS / surplus / cell_size(dims)), FEWEST_PROBES)
+    recall = max(WANTED_RECALL**surplus, _LEAST_RECALL)
     return index.probes_for(index.points[answers.rows], answers.neighbors.ids, recall, most)
 
 
@@ -63,7 +63,7 @@ def find_neighbors(points: Matrix, settings: Clustering, n_asking: int | None = 
         from osdsc.neighbors.sparse_search import search_sparse
 
         return SearchResult(order, *search_sparse(points, settings))
-    if is_exact(n, n_asking, points.shape[1], settings):
+    if is_exact(n, n_asking, dimensions(points), settings):
         return SearchResult(order, exact.nearest_others(points, k, n_asking), 1.0)
     answers = exact_sample(points, k, settings.seed, n_asking)
     if settings.search in ("auto", "cells"):
@@ -82,7 +82,7 @@ def find_neighbors(points: Matrix, settings: Clustering, n_asking: int | None = 
 
 
 def _refill_short_lists(
-    points: NDArray[np.float32], order: NDArray[np.int32], positions: NDArray[np.int32], neighbors: Neighbors
+    points: Points, order: NDArray[np.int32], positions: NDArray[np.int32], neighbors: Neighbors
 ) -> None:
     short = np.flatnonzero(neighbors.ids[:, -1] < 0)
     if len(short):

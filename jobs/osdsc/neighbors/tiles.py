@@ -3,7 +3,8 @@
 A narrow tile holds coordinates. A wide one holds a byte for each, counted from the middle of its cell, so offsets cost
 no precision. Bytes only screen: a point is passed over if it is too far even after allowing for how far rounding moved
 it and the query. The rest are measured from their floats, so a query's distance to a point is the same to the bit in
-any cell, thread or Spark task. Ties go to the lower position.
+any cell, thread or Spark task. Points that come rounded have no floats, so their bytes decide. Ties go to the lower
+position.
 """
 
 from typing import Annotated
@@ -12,6 +13,19 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from osdsc.features.rounding import (
+    BIAS,
+    CODES,
+    ERROR,
+    LENGTH,
+    STEP,
+    ZERO,
+    difference,
+    encode,
+    is_wide,
+    last_difference,
+    n_words,
+)
 from osdsc.runtime import simd
 from osdsc.runtime.kernels import (
     FloatRows,
@@ -32,17 +46,10 @@ OutLongRows = Annotated[NDArray[np.int64], types.int64[:, ::1]]
 EMPTY = 0x7F800000_FFFFFFFF
 _RUN = 48  # Tiles scored before the scores are looked at.
 _STRIDE = _RUN * LANES
-# A coded row is these four numbers, and then its bytes, four to a word.
-_LENGTH, _STEP, _ERROR, _BIAS, _CODES = range(5)
-_ZERO = 64  # The byte of a member's zero: CPUs multiply unsigned bytes by signed ones, and overflow on 8 bits of both.
-
-
-def is_wide(dims: int) -> bool:
-    return dims > LANES
 
 
 def tile_lines(dims: int) -> int:
-    return _CODES + -(-dims // 4) if is_wide(dims) else 1 + dims
+    return n_words(dims) if is_wide(dims) else 1 + dims
 
 
 @helper
@@ -118,54 +125,12 @@ def _score_narrow(
         simd.store(scores, place + 3 * _STRIDE, to_d)
 
 
-@kernel
-def scan_narrow(
-    starts: Longs, tiles: FloatRows, tile_starts: Longs,
-    queries: FloatRows, own: Ints, visitors: Ints, visitor_starts: Longs, best: OutLongRows, k: int,
-) -> None:  # fmt: skip
-    scores = np.empty(4 * _STRIDE + LANES, np.float32)
-    for cell in range(len(tile_starts) - 1):
-        last = visitor_starts[cell + 1] - 1
-        for tile in range(tile_starts[cell], tile_starts[cell + 1], _RUN):
-            first_position = starts[cell] + (tile - tile_starts[cell]) * LANES
-            count = min(starts[cell + 1] - first_position, _STRIDE)
-            for visit in range(visitor_starts[cell], last + 1, 4):
-                b, c, d = visitors[min(visit + 1, last)], visitors[min(visit + 2, last)], visitors[min(visit + 3, last)]
-                stop = min(tile + _RUN, tile_starts[cell + 1])
-                _score_narrow(tiles, tile, stop, queries, (visitors[visit], b, c, d), scores)
-                for turn in range(min(4, last + 1 - visit)):
-                    query, start = visitors[visit + turn], turn * _STRIDE
-                    limit = _limit(best, query, k)
-                    if limit == np.inf:
-                        limit = _ceiling(scores, start, count, k + (own[query] >= 0), np.float32(-np.inf))
-                    for word in range(0, count, 64):
-                        near = _within(scores, start + word, count - word, limit)
-                        while near:
-                            place = word + simd.lowest_bit(near)
-                            near &= near - 1
-                            _insert(best, query, scores[np.uint64(start + place)], first_position + place, own)
-                        limit = min(limit, _limit(best, query, k))
-
-
-@helper
-def _difference(rows: FloatRows, row: int, others: FloatRows, other: int, dim: int) -> np.ndarray:
-    dims = rows.shape[1]
-    return simd.subtract(simd.load(rows, row * dims + dim), simd.load(others, other * dims + dim))
-
-
-@helper
-def _last_difference(rows: FloatRows, row: int, others: FloatRows, other: int) -> np.ndarray:
-    """The last sixteen dimensions, with zeros for those that whole vectors have covered."""
-    dims = rows.shape[1]
-    return simd.last_lanes(_difference(rows, row, others, other, dims - LANES), dims % LANES)
-
-
 @helper
 def _distance(rows: FloatRows, row: int, others: FloatRows, other: int) -> np.float32:
-    part = _last_difference(rows, row, others, other)
+    part = last_difference(rows, row, others, other)
     squares = simd.multiply(part, part)
     for chunk in range(rows.shape[1] // LANES):
-        part = _difference(rows, row, others, other, chunk * LANES)
+        part = difference(rows, row, others, other, chunk * LANES)
         squares = simd.add_product(squares, part, part)
     return simd.total(squares)
 
@@ -176,34 +141,9 @@ def _fetch(rows: FloatRows, row: int) -> None:
         simd.prefetch(rows, row * rows.shape[1] + line * LANES)
 
 
-@helper
-def _encode(rows: FloatRows, row: int, middles: FloatRows, cell: int, top: int, coded: OutFloats, start: int) -> None:
-    """Round a row's offset from the middle to whole steps, at most `top`. The error is how far that moves it."""
-    dims = rows.shape[1]
-    tail = _last_difference(rows, row, middles, cell)
-    extent = simd.larger_magnitude(tail, simd.splat(1e-15))  # Any less, and a step's square would underflow.
-    for chunk in range(dims // LANES):
-        extent = simd.larger_magnitude(_difference(rows, row, middles, cell, chunk * LANES), extent)
-    step = simd.largest(extent) / np.float32(min(top, 2**31 // (127 * dims)))
-    scale, first = simd.splat(np.float32(1) / step), 4 * (start + _CODES)
-    sums = squares = errors = simd.zeros()
-    for chunk in range(-1, dims // LANES):  # The tail goes first, so that its zeros are overwritten.
-        dim = dims - LANES if chunk < 0 else chunk * LANES
-        steps = simd.multiply(tail if chunk < 0 else _difference(rows, row, middles, cell, dim), scale)
-        codes = simd.store_bytes(coded, first + dim, steps)
-        sums, squares = simd.subtract(sums, codes), simd.add_product(squares, codes, codes)
-        errors = simd.add_squared_difference(errors, codes, steps)
-    # The last terms allow for float32's own rounding.
-    length = simd.total(squares) * step * step
-    coded[start + _LENGTH] = length * np.float32(1 - 2e-6 - 4e-9 * dims)
-    coded[start + _ERROR] = step * np.sqrt(simd.total(errors)) + np.float32(1e-5) * np.sqrt(length)
-    coded[start + _STEP] = step
-    coded[start + _BIAS] = np.int32(_ZERO * np.int32(simd.total(sums))).view(np.float32)
-
-
 @kernel
 def pack_wide(
-    points: FloatRows, middles: FloatRows, order: Ints, starts: Longs, tile_starts: Longs,
+    is_rounded: bool, points: FloatRows, middles: FloatRows, order: Ints, starts: Longs, tile_starts: Longs,
     first: int, last: int, tiles: OutIntRows,
 ) -> None:  # fmt: skip
     """A tile's lines are the words of its coded rows. Padding has an infinite length."""
@@ -214,12 +154,16 @@ def pack_wide(
         for place in range((tile_starts[cell + 1] - tile_starts[cell]) * LANES):
             position, tile, lane = starts[cell] + place, tile_starts[cell] + place // LANES, place % LANES
             _fetch(points, order[min(position + 4, end)])
-            _encode(points, order[min(position, end)], middles, cell, _ZERO - 1, coded, 0)
-            coded[_STEP] *= -2
+            if is_rounded:
+                for line in range(len(coded)):
+                    coded[line] = points[order[min(position, end)], line]
+            else:
+                encode(points, order[min(position, end)], middles, cell, ZERO - 1, coded, 0)
+            coded[STEP] *= -2
             if position > end:
-                coded[_LENGTH] = np.inf
+                coded[LENGTH] = np.inf
             for line in range(len(words)):
-                word = words[line] if line < _CODES else (words[line] ^ 0x40404040) & 0x7F7F7F7F  # Adds _ZERO to each.
+                word = words[line] if line < CODES else (words[line] ^ 0x40404040) & 0x7F7F7F7F  # Adds ZERO to each.
                 tiles[tile, np.uint64(line * LANES + lane)] = word
 
 
@@ -228,25 +172,27 @@ def _store_scores(
     tiles: FloatRows, tile: int, coded: OutFloats, query: int, products: np.ndarray, scores: OutFloats, place: int
 ) -> None:
     base = tile * tiles.shape[1]
-    steps = simd.multiply(simd.load(tiles, base + _STEP * LANES), simd.broadcast(coded, query + _STEP))
+    steps = simd.multiply(simd.load(tiles, base + STEP * LANES), simd.broadcast(coded, query + STEP))
     lengths = simd.add_product(
-        simd.load(tiles, base + _LENGTH * LANES), simd.splat(1), simd.broadcast(coded, query + _LENGTH)
+        simd.load(tiles, base + LENGTH * LANES), simd.splat(1), simd.broadcast(coded, query + LENGTH)
     )
     simd.store(scores, place, simd.add_product(lengths, steps, simd.from_integers(products)))
 
 
 @helper
-def _score_wide(tiles: FloatRows, first: int, last: int, coded: OutFloats, scores: OutFloats) -> None:
-    """The squared distances from four coded queries to a run of tiles, as both were rounded."""
+def _score_wide(
+    tiles: FloatRows, first: int, last: int, coded: OutFloats, four: tuple[int, ...], scores: OutFloats
+) -> None:
+    """The squared distances to a run of tiles from the queries that start at `four`, as both were rounded."""
     lines = tiles.shape[1] // LANES
-    a, b, c, d = 0, lines, 2 * lines, 3 * lines
+    a, b, c, d = four
     for tile in range(first, last, 1 + simd.has_wide_registers()):
         twin = min(tile + 1, last - 1)  # Without wide registers its sums are never stored, so never computed.
-        to_a = twin_a = simd.broadcast(coded, a + _BIAS)
-        to_b = twin_b = simd.broadcast(coded, b + _BIAS)
-        to_c = twin_c = simd.broadcast(coded, c + _BIAS)
-        to_d = twin_d = simd.broadcast(coded, d + _BIAS)
-        for line in range(_CODES, lines):
+        to_a = twin_a = simd.broadcast(coded, a + BIAS)
+        to_b = twin_b = simd.broadcast(coded, b + BIAS)
+        to_c = twin_c = simd.broadcast(coded, c + BIAS)
+        to_d = twin_d = simd.broadcast(coded, d + BIAS)
+        for line in range(CODES, lines):
             members, twins = (
                 simd.load(tiles, (tile * lines + line) * LANES),
                 simd.load(tiles, (twin * lines + line) * LANES),
@@ -270,6 +216,42 @@ def _score_wide(tiles: FloatRows, first: int, last: int, coded: OutFloats, score
             _store_scores(tiles, twin, coded, b, twin_b, scores, place + _STRIDE)
             _store_scores(tiles, twin, coded, c, twin_c, scores, place + 2 * _STRIDE)
             _store_scores(tiles, twin, coded, d, twin_d, scores, place + 3 * _STRIDE)
+
+
+@kernel
+def scan_direct(
+    is_rounded: bool, starts: Longs, tiles: FloatRows, tile_starts: Longs,
+    queries: FloatRows, own: Ints, visitors: Ints, visitor_starts: Longs, best: OutLongRows, k: int,
+) -> None:  # fmt: skip
+    """For narrow or rounded points, whose scores are their distances."""
+    scores, coded, lines = np.empty(4 * _STRIDE + LANES, np.float32), queries.ravel(), queries.shape[1]
+    for cell in range(len(tile_starts) - 1):
+        last = visitor_starts[cell + 1] - 1
+        for tile in range(tile_starts[cell], tile_starts[cell + 1], _RUN):
+            first_position = starts[cell] + (tile - tile_starts[cell]) * LANES
+            count = min(starts[cell + 1] - first_position, _STRIDE)
+            for visit in range(visitor_starts[cell], last + 1, 4):
+                b, c, d = visitors[min(visit + 1, last)], visitors[min(visit + 2, last)], visitors[min(visit + 3, last)]
+                stop = min(tile + _RUN, tile_starts[cell + 1])
+                if is_rounded:
+                    _score_wide(
+                        tiles, tile, stop, coded, (visitors[visit] * lines, b * lines, c * lines, d * lines), scores
+                    )
+                else:
+                    _score_narrow(tiles, tile, stop, queries, (visitors[visit], b, c, d), scores)
+                for turn in range(min(4, last + 1 - visit)):
+                    query, start = visitors[visit + turn], turn * _STRIDE
+                    limit = _limit(best, query, k)
+                    if limit == np.inf:
+                        limit = _ceiling(scores, start, count, k + (own[query] >= 0), np.float32(-np.inf))
+                    for word in range(0, count, 64):
+                        near = _within(scores, start + word, count - word, limit)
+                        while near:
+                            place = word + simd.lowest_bit(near)
+                            near &= near - 1
+                            score = scores[np.uint64(start + place)]
+                            _insert(best, query, score if score > 0 else np.float32(0), first_position + place, own)
+                        limit = min(limit, _limit(best, query, k))
 
 
 @helper
@@ -309,15 +291,15 @@ def scan_wide(
             first_position = starts[cell] + (tile - tile_starts[cell]) * LANES
             count, stop = min(starts[cell + 1] - first_position, _STRIDE), min(tile + _RUN, tile_starts[cell + 1])
             for some in range(tile, stop):
-                simd.store(errors, (some - tile) * LANES, simd.load(tiles, (some * lines + _ERROR) * LANES))
+                simd.store(errors, (some - tile) * LANES, simd.load(tiles, (some * lines + ERROR) * LANES))
             for visit in range(visitor_starts[cell], last + 1, 4):
                 turns = min(4, last + 1 - visit)
                 for turn in range(turns):
-                    _encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines)
+                    encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines)
                     coming = visitors[min(visit + turns + turn, len(visitors) - 1)]
                     _fetch(queries, coming)
                     simd.prefetch(best, coming * best.shape[1] + k - 1)
-                _score_wide(tiles, tile, stop, coded, scores)
+                _score_wide(tiles, tile, stop, coded, (0, lines, 2 * lines, 3 * lines), scores)
                 _measure(points, order, queries, own, pairs, waiting, best)
                 waiting = 0
                 for turn in range(turns):
@@ -328,7 +310,7 @@ def scan_wide(
                         is_full, ceiling = limit < np.inf, np.float32(np.inf)
                         if not is_full:
                             ceiling = _ceiling(scores, start, count, min(k, LANES // 2), floor)
-                        reach = np.sqrt(limit) + coded[turn * lines + _ERROR]
+                        reach = np.sqrt(limit) + coded[turn * lines + ERROR]
                         for word in range(0, count, 64):
                             if is_full:
                                 near = _within_reach(scores, start + word, count - word, errors, word, reach)

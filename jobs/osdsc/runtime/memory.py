@@ -31,8 +31,8 @@ def require_bytes(needed: float, what: str, remedy: str) -> None:
 
 
 def require_memory(n_rows: int, n_features: int, row_bytes: float, for_graph: bool = True) -> None:
-    # The search works on a float32 copy, which projection keeps narrow. Without it, there are only labels to hold.
-    beside = min(4 * n_features, 512) + GRAPH_BYTES_PER_ROW if for_graph else LABEL_BYTES_PER_ROW
+    # The search works on a copy, which projection and rounding keep narrow. Without it, there are only labels to hold.
+    beside = min(4 * n_features, 256) + GRAPH_BYTES_PER_ROW if for_graph else LABEL_BYTES_PER_ROW
     require_bytes(
         n_rows * (row_bytes + beside),
         f"about {n_rows:,} rows of {n_features:,} features",

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.features.rounding import is_wide
 from osdsc.neighbors.scan import PackedCells
-from osdsc.neighbors.tiles import is_wide
 from osdsc.runtime.grouping import group_by
 
 _LARGEST_ERROR = 0.03  # Of the distance between the cell's closest sampled rows.

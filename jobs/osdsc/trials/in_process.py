@@ -14,6 +14,7 @@ from osdsc import scores
 from osdsc.changes import Change
 from osdsc.describe.records import Overview
 from osdsc.errors import InputError
+from osdsc.feasibility import check_feasible
 from osdsc.features import Matrix
 from osdsc.features.imputation import Imputer
 from osdsc.features.missing_codes import suspect_codes
@@ -59,7 +60,7 @@ def _read_labeled(trial: Trial, labels_uri: str) -> LabeledTable:
     from osdsc.features.feature_map import scoring_space
 
     source = open_for_trial(trial)
-    table = source.read(for_graph=False)
+    table = source.read(for_graph=False, streamed=True)
     labels = read_labels(labels_uri, table)
     if trial.data.graph:
         return LabeledTable(trial, source, table, labels)
@@ -73,7 +74,9 @@ def _fit(trial: Trial, watch: Stopwatch) -> LabeledTable:
     with watch.stage("read"):
         source = open_for_trial(trial)
         trial.check_outputs(source)
-        previous, table = load_previous(trial, source), source.read()
+        n_features = 0 if trial.data.graph else source.n_features
+        check_feasible(source.estimated_rows, n_features, trial.clustering, bool(trial.output.embedding))
+        previous, table = load_previous(trial, source), source.read(streamed=True)
     points, columns = (table.points, None) if trial.data.graph else (table.usable_points(), source.columns)
     fit, trust, changes = fit_rows(
         points, columns, trial.clustering, watch, previous=previous, confidence=trial.confidence
@@ -91,7 +94,7 @@ def _predict(trial: Trial, model_uri: str, watch: Stopwatch) -> LabeledTable:
         model = Model.load(model_uri)
         source = open_for_model(trial.data_to_read, model)
         trial.check_outputs(source)
-        table = source.read(for_graph=False)
+        table = source.read(for_graph=False, streamed=True)
     with watch.stage("labels"):
         threads = trial.clustering.threads
         labels, trust = model.assign(table.points, table.feature_names, confidence=trial.confidence, threads=threads)

@@ -10,12 +10,13 @@ import numpy as np
 from osdsc.errors import InputError
 from osdsc.features.columns import TABLE_COLUMNS
 from osdsc.io import names, storage
-from osdsc.io.formats.reader import Reader, Span
+from osdsc.io.formats.reader import WHOLE, Reader, Span
 from osdsc.io.formats.stored import Header, StoredArray
 from osdsc.io.formats.zipped import NpzArray
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import Table
+from osdsc.runtime.file_rows import FileRows, Part, workable
 from osdsc.runtime.wording import listed
 
 ARRAY_FORMATS = ("npy", "npz", "fvecs", "bvecs", "safetensors", "hdf5")
@@ -133,11 +134,21 @@ class ArrayReader(Reader):
                 raise InputError(f"{file.uri}: array {member!r} does not have one value for each of {shape[0]:,} rows")
         return self.row_spans(file.uri, shape[0], span_bytes)
 
+    def stream_all(self, files: list[File], limit: int | None) -> Table | None:
+        has_other_columns = self._spec.keep_columns or self.has_truth_column or self._id_column is not None
+        if self._array is not StoredArray or has_other_columns or storage.is_remote(files[0].uri):
+            return None
+        headers, parts, left = [self._header(file.uri) for file in files], [], limit or WHOLE
+        for file, header in zip(files, headers, strict=True):
+            if header.fortran_order or header.dtype != headers[0].dtype:
+                return None
+            parts.append(Part(file.uri, header.offset, min(self.estimate_rows(file), left)))
+            left -= parts[-1].n_rows
+        return Table(FileRows(parts, headers[0].dtype, self._width, self._features))
+
     def read(self, span: Span) -> Table:
         cells = self._array(span.uri, self._member).rows(span.start, span.stop)
-        cells = cells.reshape(cells.shape[0], self._width)
-        # Numba takes neither half floats nor a foreign byte order.
-        cells = cells.astype({"e": "f4", "g": "f8", "?": "u1"}.get(cells.dtype.char, cells.dtype.char), copy=False)
+        cells = workable(cells.reshape(cells.shape[0], self._width))
 
         def beside(member: str | None, column: int | None) -> np.ndarray | None:
             if member is not None:

@@ -21,6 +21,7 @@ from osdsc.io.formats.vectors import describe_nested, inner_vectors, is_real, is
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import Table
+from osdsc.runtime.file_rows import FileRows
 from osdsc.runtime.threads import each
 
 SAMPLE_ROWS = 200
@@ -175,18 +176,28 @@ class ParquetReader(Reader):
         return self._read_spans([span])
 
     def read_all(self, files: list[File], limit: int | None) -> Table:
+        return self._read_spans(self._first_spans(files, limit))
+
+    def stream_all(self, files: list[File], limit: int | None) -> Table | None:
+        """A group's rows can only be decoded in turn, and a fit reads its rows several times. So they go to a file."""
+        spans = self._first_spans(files, limit)
+        rows = FileRows.spare((sum(span.stop - span.start for span in spans), self.n_features), self.selection.dtype)
+        return None if rows is None else self._read_spans(spans, rows)
+
+    def _first_spans(self, files: list[File], limit: int | None) -> list[Span]:
         spans, remaining = [], limit or float("inf")
         for span in (span for file in files for span in self._cut(file.uri, SPAN_BYTES, 1)):
             if remaining > 0:
                 spans.append(span._replace(stop=int(min(span.stop, span.start + remaining))))
                 remaining -= span.stop - span.start
-        return self._read_spans(spans)
+        return spans
 
-    def _read_spans(self, spans: list[Span]) -> Table:
+    def _read_spans(self, spans: list[Span], dense: Any = None) -> Table:
         """Small batches go straight to their place in the result, which is thus the only full copy."""
         selection = self.selection
         firsts = list(accumulate((span.stop - span.start for span in spans), initial=0))
-        dense = np.empty((firsts[-1], 0 if self.is_sparse else selection.width), selection.dtype)
+        if dense is None:
+            dense = np.empty((firsts[-1], 0 if self.is_sparse else selection.width), selection.dtype)
 
         def read_span(index: int) -> tuple[list[Any], list[pa.RecordBatch]]:
             span, done, blocks, passed_on = spans[index], 0, [], []
@@ -195,7 +206,7 @@ class ParquetReader(Reader):
                     if self.is_sparse:
                         blocks.append(selection.points(batch))
                     else:
-                        dense[firsts[index] + done :][: len(batch)] = selection.points(batch)
+                        dense[firsts[index] + done : firsts[index] + done + len(batch)] = selection.points(batch)
                 except CellError as error:
                     raise InputError(f"{span.uri}, row {span.start + done + error.row + 1}: {error}") from None
                 if self._passed_on:
@@ -204,7 +215,7 @@ class ParquetReader(Reader):
                 done += len(batch)
             return blocks, passed_on
 
-        parts, points = each(read_span, range(len(spans))), dense
+        parts, points = each(read_span, range(len(spans)), "decoding"), dense
         if self.is_sparse:
             from scipy.sparse import vstack
 

@@ -114,6 +114,10 @@ class Reader(ABC):
                 break
         return concatenate(tables)
 
+    def stream_all(self, files: list[File], limit: int | None) -> Table | None:
+        """Like `read_all`, with the features as `FileRows`. None if that cannot be done for this input."""
+        return None
+
     def row_spans(self, uri: str, n_rows: int, span_bytes: int) -> list[Span]:
         """For formats in which any row can be reached directly."""
         step = max(1, int(span_bytes / self.row_bytes))

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.errors import InputError
 from osdsc.feasibility import check_feasible
 from osdsc.features import Matrix
 from osdsc.features.columns import NO_COLUMNS, Columns
@@ -103,24 +102,27 @@ def cluster_graph(graph: Graph, dimension: float, features: Features, settings: 
 
 def cluster_affinity(matrix: Matrix, settings: Clustering, watch: Stopwatch) -> Fit:
     """Cluster the nodes of a user's own square matrix, dense or sparse."""
-    if settings.method == "kmeans":
-        raise InputError("method: kmeans needs features, and this input is a graph")
+    settings.check_graph()
     with thread_pool(settings.threads):
         with watch.stage("affinity"):
             graph = from_matrix(matrix)
-            check_feasible(graph.n_nodes, 0, settings)
-            linked = graph.volumes > 0
-            settings.check_count(int(linked.sum()), "nodes that have an edge")
-            settings.check_row_count(int(linked.sum()))
-            graph = graph if linked.all() else subgraph(graph, linked)
-            affinity = Affinity(graph, find_components(graph))
-        fit = _cut(affinity, settings, np.random.default_rng(settings.seed), watch)
-        if settings.assign_labels == "cut":
-            fit = fit.without(
-                find_strays(affinity, fit.labels, settings),
-                "nodes in tiny components, which no edge ties to any cluster",
-            )
-        return fit.for_rows(RowMap.keeping(linked, "nodes with no edge"))
+        return cluster_given(graph, settings, watch)
+
+
+def cluster_given(graph: Graph, settings: Clustering, watch: Stopwatch, nodes_per_edge: float | None = None) -> Fit:
+    """Cluster a user's graph. If Spark has coarsened it, `nodes_per_edge` is that of the graph as it was given."""
+    with watch.stage("affinity"):
+        check_feasible(graph.n_nodes, 0, settings)
+        linked, sizes = graph.volumes > 0, graph.sizes
+        settings.check_count(int(linked.sum()), "nodes that have an edge")
+        settings.check_row_count(int(sizes[linked].sum()))
+        graph = graph if linked.all() else subgraph(graph, linked)
+        affinity = Affinity(graph, find_components(graph), nodes_per_edge=nodes_per_edge)
+    fit = _cut(affinity, settings, np.random.default_rng(settings.seed), watch)
+    if settings.assign_labels == "cut":
+        strays = find_strays(affinity, fit.labels, settings)
+        fit = fit.without(strays, "nodes in tiny components, which no edge ties to any cluster", graph.sizes)
+    return fit.for_rows(RowMap.keeping(linked, "nodes with no edge", sizes))
 
 
 def _cut(affinity: Affinity, settings: Clustering, rng: np.random.Generator, watch: Stopwatch) -> Fit:

@@ -22,11 +22,12 @@ class RowMap(NamedTuple):
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def keeping(cls, kept: NDArray[np.bool_], others: str) -> "RowMap":
-        """The kept rows become the nodes, in order. `others` describes the rest."""
+    def keeping(cls, kept: NDArray[np.bool_], others: str, sizes: np.ndarray | None = None) -> "RowMap":
+        """The kept rows become the nodes, in order. `others` describes the rest, which may stand for `sizes` each."""
         if kept.all():
             return cls(np.arange(len(kept), dtype=np.int32))
-        note = f"Left out {np.count_nonzero(~kept):,} {others}: their label is -1."
+        count = np.count_nonzero(~kept) if sizes is None else int(sizes[~kept].sum())
+        note = f"Left out {count:,} {others}: their label is -1."
         return cls(np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32), (note,))
 
     def then(self, nodes: NDArray[np.int32]) -> "RowMap":
@@ -92,9 +93,9 @@ class Fit:
         network = self.network and self.network._replace(rows=rows.then(self.network.rows.nodes))
         return replace(self, labels=labels, embedding=embedding, notes=notes, network=network)
 
-    def without(self, left_out: NDArray[np.bool_], what: str) -> "Fit":
+    def without(self, left_out: NDArray[np.bool_], what: str, sizes: np.ndarray | None = None) -> "Fit":
         """With the label -1 for these nodes, and the clusters numbered by what is left of them."""
-        rows = RowMap.keeping(~left_out, what)
+        rows = RowMap.keeping(~left_out, what, sizes)
         kept = number_by_size(self.labels[~left_out])
         parents = parents_by_size(self.levels.parents, np.bincount(self.labels[~left_out]))
         return replace(

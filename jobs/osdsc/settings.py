@@ -139,6 +139,10 @@ class Clustering(Section):
         if count < (k := self.fewest_clusters):
             raise InputError(f"cannot make k = {k:,} clusters from {count:,} {things}")
 
+    def check_graph(self) -> None:
+        if self.method == "kmeans":
+            raise InputError("method: kmeans needs features, and this input is a graph")
+
     def check_distinct_count(self, count: int) -> None:
         self.check_count(count, "distinct row" + "s" * (count != 1))
 

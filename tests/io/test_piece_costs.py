@@ -25,14 +25,14 @@ def bytes_read(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("order", "CF")
-def test_pieces_of_an_npz_file_skip_what_comes_before_them(tmp_path, bytes_read, order):
+@pytest.mark.parametrize(("order", "save"), [("C", np.savez), ("F", np.savez), ("C", np.savez_compressed)])
+def test_pieces_of_an_npz_file_skip_what_comes_before_them(tmp_path, bytes_read, order, save):
     points = np.random.default_rng(0).normal(size=(200_000, 3)).copy(order)
-    np.savez(tmp_path / "in.npz", other=np.arange(7), points=points)
+    save(tmp_path / "in.npz", other=np.arange(7), points=points)
     pieces = open_source(DataSpec(path=str(tmp_path / "in.npz"))).pieces(points.nbytes // 20)
     bytes_read.clear()
     np.testing.assert_array_equal(np.concatenate([piece.read().points for piece in pieces]), points)
-    assert points.nbytes <= sum(bytes_read) < 2 * points.nbytes
+    assert 0.9 * points.nbytes <= sum(bytes_read) < 2 * points.nbytes
 
 
 def test_pieces_parse_a_text_file_of_classes_once_and_notice_a_new_one(tmp_path, monkeypatch):

@@ -42,17 +42,21 @@ class Sample(NamedTuple):
 
     @classmethod
     def join(cls, samples: Sequence["Sample"]) -> "Sample":
-        """Of dense rows."""
         *columns, besides = zip(*samples, strict=True)
-        joined: list[Any] = [None if parts[0] is None else _concatenate(parts) for parts in columns]
-        return cls._make([*joined, {name: _concatenate([some[name] for some in besides]) for name in besides[0]}])
+        joined: list[Any] = [None if parts[0] is None else join_rows(parts) for parts in columns]
+        return cls._make([*joined, {name: join_rows([some[name] for some in besides]) for name in besides[0]}])
 
     def take(self, places: np.ndarray) -> "Sample":
         columns: list[Any] = [None if column is None else column[places] for column in self[:-1]]
         return Sample._make([*columns, {name: cells[places] for name, cells in self.beside.items()}])
 
 
-def _concatenate(parts: Sequence[Any]) -> np.ndarray:
+def join_rows(parts: Sequence[Any]) -> Any:
+    """Of arrays that are plain, masked or sparse."""
+    if hasattr(parts[0], "nnz"):
+        from scipy import sparse
+
+        return sparse.vstack(parts, format="csr")
     return (np.ma if any(hasattr(part, "mask") for part in parts) else np).concatenate(parts)
 
 

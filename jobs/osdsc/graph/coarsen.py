@@ -45,16 +45,18 @@ def coarsen(
     factor: float = 8,
     fewest_nodes: int = 1,
     whole: bool = True,
+    local: bool = True,
 ) -> Hierarchy:
     """Coarsen to about `most_nodes` or a little fewer.
 
     If the graph is not the `whole`, a node with no edge here may have some elsewhere. Then only linked nodes merge.
+    Unless it is `local`, neighbours need not be near in number, and the nodes are grouped on one thread.
     """
     hierarchy = Hierarchy([graph], [])
     while graph.n_nodes > most_nodes:
         step = min(factor, max(1.3 * graph.n_nodes / most_nodes, 2))
         for weak in _WEAK:
-            parents = aggregate(graph, rng, factor=step if weak else factor, weak=weak)
+            parents = aggregate(graph, rng, factor=step if weak else factor, weak=weak, local=local)
             if parents.max() < _GOOD_SHRINK * graph.n_nodes:
                 break
         if parents.max() >= _MIN_SHRINK * graph.n_nodes and whole:
@@ -79,25 +81,25 @@ def _bundle_siblings(graph: Graph, size: int) -> NDArray[np.int32]:
 
 
 def aggregate(
-    graph: Graph, rng: np.random.Generator, *, factor: float = 8, weak: float = _WEAK[0]
+    graph: Graph, rng: np.random.Generator, *, factor: float = 8, weak: float = _WEAK[0], local: bool = True
 ) -> NDArray[np.int32]:
     """Group nodes, about `factor` to a group, by label propagation under a cap on volume. Groups count from 0.
 
     A node stays alone if no link carries `weak` times what usually leaves a node: it may be a whole small cluster.
     """
-    n = graph.n_nodes
+    n, block = graph.n_nodes, _BLOCK if local else graph.n_nodes
     cap = 1.6 * factor * float(graph.volumes.mean())
     weak *= _typical_leak(graph)
-    groups, shuffle = np.empty(n, np.int32), rng.permutation(min(n, _BLOCK)).astype(np.int32)
+    groups, shuffle = np.empty(n, np.int32), rng.permutation(min(n, block)).astype(np.int32)
 
     def group_block(start: int, stop: int) -> int:
         # Shuffled, but within runs short enough to stay in cache.
         visits = shuffle[shuffle < stop - start]
-        visits = visits[group_by(visits >> 10, _BLOCK >> 10).order]
+        visits = visits[group_by(visits >> 10, (block >> 10) + 1).order]
         return _propagate(*graph.edges, graph.volumes, start, visits, cap, weak, groups[start:stop])
 
-    offsets = np.cumsum([0, *in_blocks(group_block, n, _BLOCK, "grouping nodes")], dtype=np.int32)
-    return groups + np.repeat(offsets[:-1], _BLOCK)[:n]
+    offsets = np.cumsum([0, *in_blocks(group_block, n, block, "grouping nodes")], dtype=np.int32)
+    return groups + np.repeat(offsets[:-1], block)[:n]
 
 
 def _typical_leak(graph: Graph) -> float:

@@ -48,6 +48,7 @@ class Affinity(NamedTuple):
     n_features: int = 0
     of_short_lists: tuple["Affinity", ...] = ()
     is_repetitive: bool = False  # Every row has more copies than a list has places.
+    nodes_per_edge: float | None = None  # Of a user's graph, if `graph` is a coarser one.
 
     @property
     def n_components(self) -> int:

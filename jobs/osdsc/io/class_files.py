@@ -43,10 +43,7 @@ class ClassFile(NamedTuple):
 
     def classes_for(self, table: Table) -> np.ndarray:
         with reading(self.uri):
-            files = tuple(storage.find(self.uri))
-            opener = _Contents if len(table) == self.n_rows else _remembered_contents
-            contents = opener(self, files, _Naming(table.id_name, table.ids is not None))
-            start, stop = table.first_row, table.first_row + len(table)
+            contents, start, stop = self._open(table), table.first_row, table.first_row + len(table)
             if contents.form in ("npy", "npz"):
                 self._check_length(contents.starts[-1])
                 parts = (
@@ -63,6 +60,18 @@ class ClassFile(NamedTuple):
             elif contents.form not in ("csv", "xlsx"):
                 raise InputError(f"{self.uri}: classes come in a .npy, Parquet, CSV or plain text file")
             return self._match(contents, table)
+
+    def has_in_place(self, table: Table) -> bool:
+        """Whether the classes of this piece can be had without reading all the others."""
+        with reading(self.uri):
+            contents = self._open(table)
+            if contents.form != "parquet":
+                return contents.form in ("npy", "npz")
+            return _lines_up(contents.parquet_rows(table.first_row, table.first_row + len(table)), table)
+
+    def _open(self, table: Table) -> _Contents:
+        opener = _Contents if len(table) == self.n_rows else _remembered_contents
+        return opener(self, tuple(storage.find(self.uri)), _Naming(table.id_name, table.ids is not None))
 
     def _check_length(self, length: int) -> None:
         if length < self.n_rows or (length > self.n_rows and not self.is_subset):

@@ -121,6 +121,10 @@ class Source:
         return ids if len(ids) < reader.n_features else ids[:1]
 
     @property
+    def reader(self) -> Reader:
+        return self._reader
+
+    @property
     def inputs(self) -> list[File]:
         """Every file that is read, which no output may replace."""
         return self.files + self._truth_files
@@ -151,7 +155,7 @@ class Source:
             table = self._read_all(for_graph, streamed and not (self.is_sparse or self.spec.graph))
         table = table.slice(0, self.spec.rows or len(table))
         table = replace(table, feature_names=self.feature_names, notes=self.notes + table.notes)
-        table = _with_truth(_without_codes(table, self.spec.missing), self._class_file(len(table)))
+        table = _without_codes(table, self.spec.missing)
         gaps = table.gaps()
         if self.spec.impute == "median" and gaps.unusable_rows:
             imputer = self._fit_imputer(lambda stride: [_every(stride, table)], len(table))
@@ -160,6 +164,11 @@ class Source:
             notes = [f"{note}: {self._blame(gaps)}.", *self.review(table.gaps())]
         else:
             notes = self.review(gaps)
+        return self.with_classes(table.noting(notes))
+
+    def with_classes(self, table: Table) -> Table:
+        """The table of every row, with its truth."""
+        table, notes = _with_truth(table, self._class_file(len(table))), []
         if table.truth is not None and _is_masked(table.truth):
             unknown = np.flatnonzero(np.ma.getmaskarray(table.truth))
             rows, first = counted(unknown.size, "row"), table.row_names(unknown[:1])[0]
@@ -313,4 +322,4 @@ def _with_truth(table: Table, truth_file: ClassFile | None) -> Table:
     truth = table.truth if truth_file is None else truth_file.classes_for(table)
     if truth is not None and truth.dtype.kind == "U" and (unknown := truth == UNKNOWN).any():
         truth = np.ma.masked_array(truth, unknown)
-    return replace(table, truth=truth)
+    return table if truth is table.truth else replace(table, truth=truth)

@@ -51,7 +51,7 @@ class Problem:
     @property
     def context(self) -> Context:
         finest, is_given = self.hierarchy.graphs[0], self.affinity.origin == "given"
-        nodes_per_edge = 2 * finest.n_nodes / max(len(finest.indices), 1)
+        nodes_per_edge = self.affinity.nodes_per_edge or 2 * finest.n_nodes / max(len(finest.indices), 1)
         return Context(self.affinity.dimension, self.list_dimension, nodes_per_edge, is_given, self.has_short_lists)
 
     def short_list_problems(self) -> list["Problem"]:

@@ -11,9 +11,9 @@ _TINY = 0.1  # Of the largest component in its cluster, and of all nodes togethe
 
 def find_strays(affinity: Affinity, labels: NDArray[np.int32], settings: Clustering) -> NDArray[np.bool_]:
     """The nodes of the smallest such components, up to a bound. No cluster is left too small by their going."""
-    components = affinity.components
+    components, counts = affinity.components, affinity.graph.sizes
     sizes, clusters, largest = (
-        np.bincount(components),
+        np.bincount(components, counts),
         np.empty(affinity.n_components, np.int32),
         np.zeros(labels.max() + 1),
     )
@@ -22,5 +22,5 @@ def find_strays(affinity: Affinity, labels: NDArray[np.int32], settings: Cluster
     is_whole = np.bincount(components, labels != clusters[components]) == 0
     tiny = np.flatnonzero(is_whole & (sizes < _TINY * largest[clusters]))
     tiny = tiny[np.argsort(sizes[tiny], kind="stable")]
-    strays = np.isin(components, tiny[np.cumsum(sizes[tiny]) <= _TINY * len(labels)])
-    return strays & (np.bincount(labels, ~strays) >= settings.min_cluster_size)[labels]
+    strays = np.isin(components, tiny[np.cumsum(sizes[tiny]) <= _TINY * counts.sum()])
+    return strays & (np.bincount(labels, counts * ~strays) >= settings.min_cluster_size)[labels]

@@ -11,8 +11,7 @@ from osdsc.errors import InputError
 from osdsc.features.columns import TABLE_COLUMNS
 from osdsc.io import names, storage
 from osdsc.io.formats.reader import WHOLE, Reader, Span
-from osdsc.io.formats.stored import Header, StoredArray
-from osdsc.io.formats.zipped import NpzArray
+from osdsc.io.formats.stored import Header, StoredArray, ZippedArray
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import Table
@@ -24,7 +23,7 @@ ARRAY_FORMATS = ("npy", "npz", "fvecs", "bvecs", "safetensors", "hdf5")
 
 def array_type(form: str) -> type[StoredArray]:
     if form in ("npy", "npz"):
-        return NpzArray if form == "npz" else StoredArray
+        return ZippedArray if form == "npz" else StoredArray
     from osdsc.io.formats.tensors import ARRAYS
 
     return ARRAYS[form]

@@ -35,7 +35,7 @@ _OPENERS = {
     **dict.fromkeys(("parquet", "arrow"), "parquet:ParquetReader"),
     **dict.fromkeys(("mtx", "sparse"), "in_memory:open_matrices"),
     "jsonl": "jsonl:JsonLinesReader",
-    "libsvm": "libsvm:open_libsvm",
+    "libsvm": "libsvm:LibsvmReader",
     "arff": "arff:open_arff",
 }
 _UNSUPPORTED = (".zip", ".pkl", ".pickle", ".mat", ".pt", ".orc")
@@ -93,5 +93,5 @@ def open_reader(files: list[File], spec: DataSpec) -> Reader:
     form = find_format(files[0].uri, spec)
     if form == "edges" and not spec.graph:
         raise InputError(f"{files[0].uri} is an edge list: give --graph")
-    opener = "in_memory:open_graph" if spec.graph else _OPENERS.get(form, "arrays:ArrayReader")
+    opener = "graphs:open_graph" if spec.graph else _OPENERS.get(form, "arrays:ArrayReader")
     return resolve_name(f"osdsc.io.formats.{opener}")(files, form, for_format(spec, form))

@@ -1,4 +1,4 @@
-"""Inputs that are read only whole: graphs, Matrix Market and scipy's sparse .npz."""
+"""Inputs that are read only whole: affinity matrices, Matrix Market and scipy's sparse .npz."""
 
 import io
 from collections import Counter
@@ -11,7 +11,6 @@ from osdsc.errors import InputError
 from osdsc.features import in_working_form
 from osdsc.io import names
 from osdsc.io.formats.lines import open_text
-from osdsc.io.formats.matrices import from_matrix, holds_distances
 from osdsc.io.formats.reader import Reader, Span
 from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
@@ -88,20 +87,3 @@ def open_matrices(files: list[File], form: str, spec: DataSpec) -> InMemoryReade
     names.refuse_options(spec, "a sparse matrix")
     table = concatenate([Table(read_matrix(file, form, spec)) for file in files])
     return InMemoryReader(replace(table, points=in_working_form(table.points)))
-
-
-def open_graph(files: list[File], form: str, spec: DataSpec) -> InMemoryReader:
-    names.refuse_options(spec, "a graph", ("id", "exclude", "keep_columns", "rows", "categories", "missing"))
-    require_bytes(6 * sum(file.size for file in files), str(spec.path), "a graph needs a machine with more")
-    if form in ("mtx", "sparse") and len(files) == 1:
-        table = from_matrix(Table(read_matrix(files[0], form, spec)), spec)
-    else:
-        from osdsc.io.formats.graphs import read_graph
-
-        table = read_graph(files, form, spec)
-    if not spec.affinities and holds_distances(table.points):
-        raise InputError(
-            f"{spec.path} seems to hold distances, and a graph's weights say how alike two nodes are: convert them, "
-            "as with exp(-(d / median) ** 2), or give --affinities if large values do mean alike"
-        )
-    return InMemoryReader(table, table.truth is not None)

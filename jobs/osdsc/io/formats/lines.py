@@ -135,6 +135,17 @@ def _at_line(chunk: Chunk, line: int, problem: str) -> InputError:
     return InputError(f"{chunk.uri}, line {line}: {problem}")
 
 
+def line_spans(file: File, spec: DataSpec, span_bytes: int) -> list[Span]:
+    """The last is the longest, so that a footer is seen with the rows above it."""
+    can_split = file.size >= 2 * span_bytes and read_head(file.uri, spec).is_plain
+    cuts = list(range(0, file.size - span_bytes + 1, span_bytes)) if can_split else [0]
+    return [Span(file.uri, start, stop) for start, stop in zip(cuts, [*cuts[1:], WHOLE], strict=True)]
+
+
+def estimate_lines(file: File, spec: DataSpec) -> int:
+    return round(file.size * read_head(file.uri, spec).lines_per_byte)
+
+
 class TextReader(Reader):
     """A format with a row on each line."""
 
@@ -145,13 +156,10 @@ class TextReader(Reader):
     def tables(self, span: Span) -> Iterator[Table]: ...
 
     def spans(self, file: File, span_bytes: int) -> list[Span]:
-        # The last span is the longest, so that a footer is seen with the rows above it.
-        can_split = self.can_split and file.size >= 2 * span_bytes and read_head(file.uri, self.spec).is_plain
-        cuts = list(range(0, file.size - span_bytes + 1, span_bytes)) if can_split else [0]
-        return [Span(file.uri, start, stop) for start, stop in zip(cuts, [*cuts[1:], WHOLE], strict=True)]
+        return line_spans(file, self.spec, span_bytes if self.can_split else WHOLE)
 
     def estimate_rows(self, file: File) -> int:
-        return round(file.size * read_head(file.uri, self.spec).lines_per_byte)
+        return estimate_lines(file, self.spec)
 
     def read(self, span: Span) -> Table:
         return concatenate(list(self.tables(span)))

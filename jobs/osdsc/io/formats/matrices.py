@@ -58,12 +58,25 @@ def from_matrix(table: Table, spec: DataSpec) -> Table:
     return replace(table, ids=pa.chunked_array([nodes]), id_name="node", feature_names=None)
 
 
+def refuse_distances(matrix: Any, spec: DataSpec) -> None:
+    if not spec.affinities and holds_distances(matrix):
+        raise InputError(
+            f"{spec.path} seems to hold distances, and a graph's weights say how alike two nodes are: convert them, "
+            "as with exp(-(d / median) ** 2), or give --affinities if large values do mean alike"
+        )
+
+
+def judged_nodes(n_nodes: int, n_stored: int) -> np.ndarray:
+    """Those that show whether a matrix holds distances: none, unless nearly every pair has a value."""
+    if n_nodes < 6 or n_stored < 0.8 * n_nodes * (n_nodes - 1):
+        return np.empty(0, int)
+    return np.sort(np.random.default_rng(0).permutation(n_nodes)[:_JUDGED_NODES])
+
+
 def holds_distances(matrix: Any) -> bool:
     """Zero on the diagonal alone, and the larger a pair's value, the less alike their values with other nodes."""
-    n_nodes = matrix.shape[0]
-    if n_nodes < 6 or getattr(matrix, "nnz", matrix.size) < 0.8 * n_nodes * (n_nodes - 1):
+    if not len(some := judged_nodes(matrix.shape[0], getattr(matrix, "nnz", matrix.size))):
         return False
-    some = np.sort(np.random.default_rng(0).permutation(n_nodes)[:_JUDGED_NODES])
     cells = matrix[np.ix_(some, some)]
     cells = np.array(cells if isinstance(cells, np.ndarray) else cells.toarray(), np.float64)
     cells, pairs = np.maximum(cells, cells.T), np.triu_indices(len(some), 1)

@@ -55,7 +55,7 @@ def measure(context: Any, path: Path, truth: np.ndarray, n_pieces: int, n_region
     print(f"  planned from {len(sample):,} rows in {time.process_time() - started:.1f} CPU s", flush=True)
 
     marks = [spent(context)]
-    lists = search_regions(rows, FeatureMap(), region_map, Probes(np.arange(96), sample[:96]), settings)
+    lists = search_regions(rows, FeatureMap(), region_map, Probes(np.arange(96), sample[:96]), settings).lists
     sharded = shard_lists(lists, region_map.n_regions, rows.n_rows, settings)
     marks.append(spent(context))
     coarse = coarsen_on_spark(sharded, 2**32, settings)

@@ -43,6 +43,7 @@ def result_row(planned: PlannedTrial, result: TrialResult) -> Row:
         "error": result.error,
         "version": result.versions.get("osdsc"),
         "rows_scored": min(scores.coverage.values(), default=None),
+        "workers": result.hardware.get("workers"),
     }
 
 

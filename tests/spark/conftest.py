@@ -10,7 +10,7 @@ def standalone(tmp_path_factory):
 
     cluster = Standalone(tmp_path_factory.mktemp("standalone"))
     yield cluster
-    cluster.stop()
+    cluster.close()
 
 
 @pytest.fixture(scope="package")

@@ -39,7 +39,7 @@ class Standalone:
         # The script that starts a worker may leave a dead subshell behind, which has no command line.
         return [child for child in children if "ExecutorBackend" in str(child.as_dict(["cmdline"]))]
 
-    def stop(self):
+    def close(self):
         everything = [each for top in self._processes for each in (top, *top.children(recursive=True))]
         for process in everything:
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 
 from osdsc.levels import Levels
 from osdsc.model import Model
-from osdsc.spark import pipeline
+from osdsc.spark import classes, pipeline
 from osdsc.trials.in_process import run_in_process
 from osdsc.trials.trial import Trial
 from tests.spark.inputs import blobs
@@ -87,7 +87,7 @@ def test_many_rows_need_no_large_driver_and_no_more_jobs(fit, spark):
     assert 0 < jobs[0] == jobs[1] <= 4
 
 
-def test_fit_predict_and_score_keep_ids_and_leave_out_broken_rows(run, tmp_path):
+def test_fit_predict_and_score_keep_ids_and_leave_out_broken_rows(run, tmp_path, monkeypatch):
     points, truth = blobs(3, 400, apart=9)
     points[5, 2] = np.nan
     ids = [f"item, {row * 7919 % 1200}" for row in range(1200)]
@@ -117,6 +117,11 @@ def test_fit_predict_and_score_keep_ids_and_leave_out_broken_rows(run, tmp_path)
     scores = run(10_000, task="score", data=data, labels=str(tmp_path / "shuffled.parquet")).scores
     assert (scores.ari, scores.unclustered, scores.silhouette_error) == (1, 1, 0)
     assert scores.silhouette == pytest.approx(silhouette_score(points[labels >= 0], labels[labels >= 0]), abs=1e-5)
+
+    monkeypatch.setattr(classes, "_SMALL_BYTES", 0)  # The driver now matches these files.
+    source.select(["key", "kind"]).to_pandas()[::-1].to_csv(tmp_path / "truth.csv", index=False)
+    data["truth"] = str(tmp_path / "truth.csv")
+    assert run(10_000, task="score", data=data, labels=str(tmp_path / "shuffled.parquet")).scores == scores
 
 
 @pytest.mark.parametrize("coarsen", ["driver", "spark"])

@@ -93,6 +93,13 @@ def test_no_task_gets_much_more_than_its_share(clump):
     assert np.bincount(routes.halo_regions).max() < 1.3 * sizing.LARGEST_HALO * share
 
 
+def test_a_plan_is_the_same_when_its_sample_is_visited_in_small_chunks(monkeypatch):
+    points = wide("even")
+    whole = regions.plan_regions(points, 10**6, Clustering())
+    monkeypatch.setattr(regions, "_CHUNK_VALUES", 4000)
+    np.testing.assert_equal(regions.plan_regions(points, 10**6, Clustering())[1:], whole[1:])
+
+
 def test_a_row_repeated_many_times_travels_once():
     points = blobs(2, 2000)[0]
     region_map = regions.plan_regions(points, len(points), Clustering())
@@ -213,10 +220,11 @@ def test_coarse_graph_sums_the_fine_edges_and_boundary_moves_repair_its_labels()
     np.testing.assert_array_equal(groups[joined.row_nodes[rows]], np.arange(coarse.n_nodes))
 
     labels = (merge.T @ truth[joined.rows] > coarse.sizes / 2).astype(np.int32)
-    totals, bounds = np.bincount(labels + 1, coarse.volumes), np.array([0, 1000, 3000])
+    bounds = np.array([0, 1000, 3000])
 
     def carried_down(is_closed, is_full=(False,) * 3):
-        moves = coarsening.Moves(totals, np.array(is_closed), np.array(is_full))
+        moves = coarsening.Moves.of(labels, coarse.volumes, coarse.sizes, settings)
+        moves = moves._replace(is_closed=np.array(is_closed), is_full=np.array(is_full))
         moved = then(partial(coarsening.label_region, offsets, labels, moves), grouped)
         sent = then(partial(coarsening.finish_region, moves, bounds), moved)
         final = np.concatenate([table_labels(bounds, table, sent[table]) for table in range(2)])

@@ -19,7 +19,7 @@ from osdsc.settings import Clustering
 from osdsc.spark.exchange import Shuffle, gather
 from osdsc.spark.parcels import DRIVER, Addressed
 from osdsc.spark.rows import table_labels
-from osdsc.spark.shards import Shard, Sharded, receive, weigh
+from osdsc.spark.shards import Sharded, receive, weigh
 from osdsc.spark.sizing import SOLVE_BYTES_PER_COARSE_EDGE, coarse_node_count
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Coarse(NamedTuple):
     rows: NDArray[np.int32]  # One row of each node.
     offsets: NDArray[np.int64]
     grouped: Shuffle
-    size_limits: tuple[int, float]
+    settings: Clustering
 
 
 class CoarseRows(NamedTuple):
@@ -57,8 +57,7 @@ def coarsen_on_spark(sharded: Sharded, memory: int, settings: Clustering) -> Coa
         n_edges = sum(contracted.collect())
         if n_edges * SOLVE_BYTES_PER_COARSE_EDGE <= memory:
             parts = gather(contracted.map(lambda region, messages: messages), 8 * n_edges)
-            limits = settings.min_cluster_size, settings.max_cluster_size or np.inf
-            return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped, limits)
+            return Coarse(*assemble(parts, int(offsets[-1]), n_edges), offsets, grouped, settings)
         if n_edges > 0.9 * edges_before or offsets[-1] < 8 * most_clusters:
             raise OsdscError(
                 f"the graph shrinks no further than {n_edges:,} edges, which need "
@@ -124,10 +123,29 @@ class Moves(NamedTuple):
     totals: np.ndarray  # The clusters' volumes.
     is_closed: NDArray[np.bool_]  # No node may leave such a cluster.
     is_full: NDArray[np.bool_]  # No node may enter one.
+    size_limits: np.ndarray  # The fewest rows that each may be left with, and the most.
+    resolution: float = 0  # With one, the moves raise the modularity.
 
-    def polish(self, shard: Shard, labels: NDArray[np.int32]) -> NDArray[np.int32]:
-        moved = polish(shard.graph, labels + 1, n_movable=shard.n_own, totals=self.totals) - 1
-        return np.where(self.is_closed[labels + 1] | self.is_full[moved + 1], labels, moved)[: shard.n_own]
+    @classmethod
+    def of(cls, labels: NDArray[np.int32], volumes: np.ndarray, sizes: np.ndarray, settings: Clustering) -> Moves:
+        totals, before = np.bincount(labels + 1, volumes), np.bincount(labels + 1, sizes)
+        limits = np.minimum(before, settings.min_cluster_size), np.maximum(before, settings.max_cluster_size or np.inf)
+        return cls(totals, np.zeros(len(totals), bool), np.zeros(len(totals), bool), np.array(limits))
+
+    def polish(self, graph: Graph, n_own: int, labels: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Of the first `n_own` nodes, which alone may move."""
+        moved = polish(graph, labels + 1, resolution=self.resolution, n_movable=n_own, totals=self.totals) - 1
+        return self.allowed(labels, moved)[:n_own]
+
+    def allowed(self, labels: NDArray[np.int32], moved: NDArray[np.int32]) -> NDArray[np.int32]:
+        return np.where(self.is_closed[labels + 1] | self.is_full[moved + 1], labels, moved)
+
+    def tightened(self, sizes: np.ndarray) -> Moves | None:
+        """Stricter rules, if the moves have left the clusters with sizes that break a limit."""
+        too_small, too_large = sizes < self.size_limits[0], sizes > self.size_limits[1]
+        if not (too_small.any() or too_large.any()):
+            return None
+        return self._replace(is_closed=self.is_closed | too_small, is_full=self.is_full | too_large)
 
 
 def label_tables(
@@ -138,19 +156,14 @@ def label_tables(
     Boundary nodes move where that lowers the cut. Between two such rounds, the regions learn each other's moves. If
     that leaves a cluster too small or too large, the rounds are repeated with no move out of it, or into it.
     """
-    totals, n_tables = np.bincount(labels + 1, coarse.graph.volumes), len(bounds) - 1
-    before = np.bincount(labels + 1, coarse.graph.sizes)[1:]
-    fewest, most = np.minimum(before, coarse.size_limits[0]), np.maximum(before, coarse.size_limits[1])
-    moves = Moves(totals, *np.zeros((2, len(totals)), bool))
-    while True:
+    n_tables = len(bounds) - 1
+    moves: Moves | None = Moves.of(labels, coarse.graph.volumes, coarse.graph.sizes, coarse.settings)
+    while moves:
         moved = coarse.grouped.then(partial(label_region, coarse.offsets, labels, moves))
         sent = Shuffle(moved.map(partial(finish_region, moves, bounds)), n_tables)
         clusters, counts = np.concatenate(sent.collect(), axis=1)
-        sizes = np.bincount(clusters + 1, counts, len(totals))[1:].astype(np.int64)
-        if ((fewest <= sizes) & (sizes <= most)).all():
-            break
-        too_small, too_large = np.append(False, sizes < fewest), np.append(False, sizes > most)
-        moves = Moves(totals, moves.is_closed | too_small, moves.is_full | too_large)
+        sizes = np.bincount(clusters + 1, counts, len(moves.totals)).astype(np.int64)
+        moves, sizes = moves.tightened(sizes), sizes[1:]
     by_size = np.arange(len(sizes)) if keep_numbers else np.argsort(-sizes, kind="stable")
     numbers = np.append(np.argsort(by_size), -1).astype(np.int32)
     tables = sent.map(lambda table, messages: [(table, numbers[table_labels(bounds, table, messages)])])
@@ -163,11 +176,11 @@ def label_region(
     offsets: NDArray[np.int64], labels: NDArray[np.int32], moves: Moves, region: int, messages: list[Any]
 ) -> Iterator[Addressed]:
     shard, names = receive(messages)
-    return shard.share(moves.polish(shard, labels[_coarse_nodes(offsets, names)]))
+    return shard.share(moves.polish(shard.graph, shard.n_own, labels[_coarse_nodes(offsets, names)]))
 
 
 def finish_region(moves: Moves, bounds: NDArray[np.int64], region: int, messages: list[Any]) -> Iterator[Addressed]:
     shard, labels = receive(messages)
-    rows, labels = shard.nodes.members, moves.polish(shard, labels)[shard.nodes.member_nodes]
+    rows, labels = shard.nodes.members, moves.polish(shard.graph, shard.n_own, labels)[shard.nodes.member_nodes]
     yield DRIVER, np.stack(np.unique(labels, return_counts=True))
     yield np.searchsorted(bounds, rows, "right") - 1, RowLabels(rows, labels)

@@ -4,6 +4,7 @@ That is where it moves a row by far less than the cell's closest sampled rows li
 any centre and data of few true dimensions keep their floats.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -47,13 +48,21 @@ def blocks(n_rows: int, dims: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
-def fit_codebook(centers: NDArray[np.float32], sample: NDArray[np.float32], cells: NDArray[np.int32]) -> Codebook:
-    """From distinct sampled points and the cell of each."""
+class CellRows(NamedTuple):
+    """All the sampled points of a run of cells, and the place in that run of each one's cell."""
+
+    cells: slice
+    points: NDArray[np.float32]
+    places: NDArray[np.int32]
+
+
+def fit_codebook(centers: NDArray[np.float32], sample: Iterable[CellRows]) -> Codebook:
+    """From distinct sampled points."""
     spacings = np.full(len(centers), np.inf, np.float32)
-    if is_wide(sample.shape[1]) and len(sample):
-        packed = PackedCells(sample, group_by(cells, len(centers)))
-        found = packed.scan_own(np.arange(len(sample), dtype=np.int32), np.ascontiguousarray(cells[:, None]), 1)
-        np.minimum.at(spacings, cells[packed.cells.order], found.squared_distances[:, 0])
+    for cells, points, places in sample if is_wide(centers.shape[1]) else ():
+        packed = PackedCells(points, group_by(places, cells.stop - cells.start))
+        found = packed.scan_own(np.arange(len(points), dtype=np.int32), places[:, None], 1)
+        np.minimum.at(spacings[cells], places[packed.cells.order], found.squared_distances[:, 0])
     spacings[np.isinf(spacings)] = 0
     # A cell of a few wild rows is no excuse to round a far blob that the sample missed.
     return Codebook(centers, spacings.clip(max=np.quantile(spacings, 0.75)) * np.float32(_LARGEST_ERROR**2))

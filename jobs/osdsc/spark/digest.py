@@ -14,7 +14,7 @@ from osdsc.describe.sample import Sample
 from osdsc.features.feature_map import FeatureMap
 from osdsc.io.table import Gaps, Table
 from osdsc.levels import NO_LEVELS, Levels, shown
-from osdsc.spark.rows import row_uniforms
+from osdsc.spark.rows import gaps_of, row_uniforms
 
 _FEWEST_MEASURED = 4096
 _MEASURED_PER_CLUSTER = 64
@@ -58,7 +58,7 @@ def digest_table(
     unclustered = len(labels) - len(kept)
     kept = kept[drawn[kept] < _row_rates(rates, labels[kept])]
     contingency = None if truth is None else scores.contingency(shown(levels, labels), truth)
-    return Digest(table.gaps(), unclustered, contingency, Sample.of(table, labels, kept), drawn[kept], table.notes)
+    return Digest(gaps_of(table), unclustered, contingency, Sample.of(table, labels, kept), drawn[kept], table.notes)
 
 
 def merge_digests(digests: Iterable[Digest]) -> Digest:

@@ -22,20 +22,22 @@ from osdsc.describe.records import Overview
 from osdsc.describe.sample import sample_quotas
 from osdsc.features.feature_map import sample_rows, scoring_space
 from osdsc.io import Source, Table, label_files, read_labels, storage, write_labels
+from osdsc.io.class_files import ClassFile
 from osdsc.io.source import Piece
 from osdsc.levels import CLUSTER, Levels
 from osdsc.model import Assignment, Model, keep_rates
 from osdsc.model_file import save_embedding
 from osdsc.result import Fit
 from osdsc.runtime.stopwatch import Stopwatch
+from osdsc.spark.classes import Matched, rows_to_match, with_truth_matched
 from osdsc.spark.digest import Digest, digest_table, merge_digests, silhouette_rate
 from osdsc.spark.exchange import gather, task_errors
-from osdsc.spark.memory import executor_bytes
+from osdsc.spark.memory import driver_memory, executor_bytes
 from osdsc.spark.models import build_model
 from osdsc.spark.parcels import task_count
 from osdsc.spark.pipeline import cluster_rows, count_labels
-from osdsc.spark.rows import Rows
-from osdsc.spark.support import check_trial, is_distributed
+from osdsc.spark.rows import Rows, gaps_of
+from osdsc.spark.support import check_trial, edge_list, is_distributed, works_sparse
 from osdsc.trials.in_process import (
     InProcess,
     input_doubts,
@@ -86,10 +88,15 @@ class Spark:
                 source = open_for_model(trial.data_to_read, model) if model else open_for_trial(trial)
                 trial.check_outputs(source)
                 check_trial(trial, source)
+            edges, memory = edge_list(trial, source), driver_memory(self._context)
+            if edges and (trial.clustering.coarsen == "spark" or edges.needed_bytes > memory):
+                from osdsc.spark.graphs import fit_graph
+
+                return fit_graph(self._context, trial, source, edges, watch, self._piece_bytes)
             if not is_distributed(trial, source):
                 return _on_driver(trial, watch)
             with watch.stage("read"):
-                pieces = self._cut(source)
+                pieces = with_truth_matched(self._context, self._cut(source))
             if trial.labels:
                 return self._read_labels(trial, source, pieces)
             if model:
@@ -98,7 +105,8 @@ class Spark:
 
     def _cut(self, source: Source) -> list[Piece]:
         even = source.estimated_rows * source.row_bytes / (2 * self._context.defaultParallelism)
-        piece_bytes = self._piece_bytes or int(np.clip(even, *_PIECE_BYTES))
+        growth = 8 * source.n_features / source.row_bytes if source.is_sparse and not works_sparse(source) else 1
+        piece_bytes = self._piece_bytes or int(np.clip(even * growth, *_PIECE_BYTES) / growth)
         return source.pieces(piece_bytes, lambda work, items: self._each(items).map(work).collect())
 
     def _each(self, items: list[Any]) -> RDD[Any]:
@@ -109,9 +117,14 @@ class Spark:
         light = [pieces[0], *(replace(piece, truth_file=None) for piece in pieces[1:])]
         bounds = np.array([0, *(piece.stop for piece in pieces)])
         runs = self._context.parallelize(light, n_tasks or task_count(len(light), self._context.defaultParallelism))
-        return Rows(runs.map(Piece.read), bounds, source.n_features, source.columns)
+        if works_sparse(source):
+            return Rows(runs.map(Piece.read), bounds, source.n_features, source.columns, source.row_bytes)
+        return Rows(runs.map(_read_dense), bounds, source.n_features, source.columns)
 
-    def _beside_tables(self, pieces: list[Piece], assigned: RDD[Assignment]) -> RDD[tuple[Table, Assignment]]:
+    def _beside_tables(self, pieces: list[Piece], assigned: RDD[Any]) -> RDD[tuple[Table, Any]]:
+        # Pieces that hold their rows or their truth must not all go to every worker.
+        if pieces[0].span.table is not None or isinstance(pieces[0].truth_file, Matched):
+            return self._each(pieces).zip(assigned).map(lambda pair: (pair[0].read(), pair[1]))
         shared = self._context.broadcast(pieces)
         return assigned.mapPartitionsWithIndex(
             lambda index, parts: [(shared.value[index].read(), own) for own in parts]
@@ -139,7 +152,7 @@ class Spark:
         shared, n_clusters = self._context.broadcast(model), model.labels.max() + 1
         with watch.stage("labels"):
             predicted = rows.tables.map(
-                lambda table: (_assign_table(shared.value, table, trial.confidence), table.gaps())
+                lambda table: (_assign_table(shared.value, table, trial.confidence), gaps_of(table))
             )
             predicted.persist(StorageLevel.DISK_ONLY)
             counted = predicted.map(lambda found: (count_labels(found[0].labels, n_clusters), found[1])).collect()
@@ -152,7 +165,13 @@ class Spark:
         rows = self._rows(source, pieces)
         sample = rows.take(sample_rows(rows.n_rows, trial.clustering))
         notes, space = source.review(sample.gaps), scoring_space(sample.points, trial.clustering, source.columns)
-        labeled = self._each(pieces).map(partial(_read_labeled, str(trial.labels), rows.n_rows))
+        file = ClassFile(str(trial.labels), rows.n_rows)
+        if (whole := rows_to_match(self._context, pieces, file)) is None:
+            read = self._each(pieces).map(Piece.read)
+            labeled = read.map(lambda table: _where_usable(table, read_labels(file.uri, table, file.n_rows)))
+        else:
+            beside = self._beside_tables(pieces, rows.spread(read_labels(file.uri, whole)))
+            labeled = beside.map(lambda pair: _where_usable(*pair))
         fit = Fit(np.empty(0, np.int32), feature_map=space, notes=notes + space.notes)
         scored = LabeledPieces(trial, source, rows.n_rows, labeled, np.empty(0, np.int64), fit)
         scored.save()  # Nothing is written, but the scores need the same pass.
@@ -166,17 +185,21 @@ def first_process() -> psutil.Process:
 
 def _on_driver(trial: Trial, watch: Stopwatch) -> Labeled:
     labeled = InProcess().label(trial, watch)
-    note = "A graph or sparse input is not spread over Spark's tasks: the driver did all the work."
+    note = "This input, at this size and under these settings, was not spread over tasks: the driver did all the work."
     return replace(labeled, table=labeled.table.noting([note]))
+
+
+def _read_dense(piece: Piece) -> Table:
+    table = piece.read()
+    return replace(table, points=table.points.toarray()) if table.is_sparse else table
 
 
 def _assign_table(model: Model, table: Table, confidence: bool, labels: NDArray[np.int32] | None = None) -> Assignment:
     return model.assign(table.points, table.feature_names, confidence=confidence, labels=labels, threads=1)
 
 
-def _read_labeled(uri: str, n_rows: int, piece: Piece) -> tuple[Table, Assignment]:
-    table = piece.read()
-    return table, Assignment(np.where(table.usable, read_labels(uri, table, n_rows), -1))
+def _where_usable(table: Table, labels: np.ndarray) -> tuple[Table, Assignment]:
+    return table, Assignment(np.where(table.usable, labels, -1))
 
 
 def _finish_table(
@@ -225,16 +248,22 @@ class LabeledPieces:
         return scores.THOROUGH if self.trial.precise_scores else scores.QUICK
 
     @property
+    def _row_values(self) -> int:
+        """An index and a value count as two."""
+        return int(self.source.row_bytes / 6) + 1 if works_sparse(self.source) else self.source.n_features
+
+    @property
     def _silhouette_rate(self) -> float:
-        return silhouette_rate(self.n_rows, self.source.n_features, len(self.sizes), self._budget)
+        return silhouette_rate(self.n_rows, self._row_values, len(self.sizes), self._budget)
 
     @property
     def _overview_rates(self) -> np.ndarray:
-        return sample_quotas(self.sizes, self.source.n_features) / np.maximum(self.sizes, 1)
+        return sample_quotas(self.sizes, self._row_values) / np.maximum(self.sizes, 1)
 
     @property
     def _model_rates(self) -> np.ndarray:
-        return keep_rates(self.sizes, self.fit.feature_map.width(self.source.n_features))
+        space = self.fit.feature_map
+        return keep_rates(self.sizes, self._row_values if space.sparse else space.width(self.source.n_features))
 
     def _write_and_sample(self) -> Digest:
         """The last pass over the input. It writes the labels, and draws the samples for all that follows."""

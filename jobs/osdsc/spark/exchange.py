@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,6 +35,10 @@ class Shuffle:
         """Call `step(address, messages)` for each address. The results keep the order of the addresses."""
         return self._packets.mapPartitionsWithIndex(partial(serve, step, self._starts))
 
+    def scan(self, work: Callable[[Any], Iterable[Item]]) -> RDD[Item]:
+        """Call `work` on the messages and records in any order, which is far cheaper than sorting them out."""
+        return self._packets.flatMap(lambda packet: work(packet.content))
+
     def then(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Shuffle:
         return Shuffle(self.map(step), self.n_addresses)
 
@@ -54,6 +58,21 @@ def _deliver(packets: Any, n_tasks: int) -> RDD[Packet]:
     pairs = context._jvm.PairwiseRDD(framed._jrdd.rdd()).asJavaPairRDD()
     delivered = pairs.partitionBy(context._jvm.PythonPartitioner(n_tasks, 0))
     return RDD(context._jvm.PythonRDD.valueOfPair(delivered), context, serializer)
+
+
+class Keep(ExitStack):
+    """Call it to keep an RDD on the workers' disks until the block ends."""
+
+    def __call__(self, rdd: RDD[Item]) -> RDD[Item]:
+        from py4j.protocol import Py4JError
+        from pyspark import StorageLevel
+
+        def forget() -> None:
+            with suppress(Py4JError):  # If the JVM has died, the error that says why must come through.
+                rdd.unpersist()
+
+        self.callback(forget)
+        return rdd.persist(StorageLevel.DISK_ONLY)
 
 
 def gather(rdd: RDD[Item], total_bytes: float) -> Iterator[Item]:

@@ -6,15 +6,14 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from py4j.protocol import Py4JError
-from pyspark import RDD, SparkFiles, StorageLevel
+from pyspark import RDD, SparkFiles
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
@@ -23,6 +22,7 @@ from pyspark.sql.types import ArrayType, FloatType, NumericType
 
 from osdsc.errors import InputError
 from osdsc.io.table import Table
+from osdsc.spark.exchange import Keep
 from osdsc.spark.package import PACKAGE_NAME, package_bytes
 from osdsc.spark.rows import Rows
 
@@ -97,15 +97,12 @@ def numbered_rows(frame: DataFrame, name: str) -> Iterator[Rows]:
     """The features, kept on the workers' disks so that each pass sees the same rows under the same numbers."""
     features = feature_arrays(frame, name)
     dims = feature_count(frame, features)
-    stored = blocks(frame, features, dims).persist(StorageLevel.DISK_ONLY)
-    try:
+    with Keep() as keep:
+        stored = keep(blocks(frame, features, dims))
         lengths = stored.mapPartitions(lambda part: [[len(points) for (points,) in part]]).collect()
         bounds = np.cumsum([0, *(length for part in lengths for length in part)])
         firsts = np.cumsum([0, *map(len, lengths)])
         yield Rows(stored.mapPartitionsWithIndex(partial(_numbered, bounds, firsts)), bounds, dims)
-    finally:
-        with suppress(Py4JError):  # If the JVM has died, the error that says why must come through.
-            stored.unpersist()
 
 
 def _numbered(bounds: np.ndarray, firsts: np.ndarray, partition: int, part: Iterable[Any]) -> Iterator[Table]:

@@ -9,7 +9,7 @@ from osdsc.spark.rows import Rows, row_uniforms
 
 def build_model(rows: Rows, clustered: DistributedFit, seed: int) -> Model:
     (labels, sizes, fit), bounds = clustered, rows.bounds
-    rates = keep_rates(sizes, fit.feature_map.width(rows.n_features))
+    rates = keep_rates(sizes, rows.sparse_row_bytes / 6 or fit.feature_map.width(rows.n_features))
     kept = labels.mapPartitionsWithIndex(
         lambda table, parts: [_draw(int(bounds[table]), own, rates, seed) for own in parts]
     )

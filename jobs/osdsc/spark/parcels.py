@@ -9,7 +9,7 @@ import os
 import pickle
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ DRIVER = -1
 BUFFER_BYTES = 2**26
 
 Addressed = tuple[Any, Any]
-"""An address and any message; or an array of addresses and records, a named tuple of arrays with a row for each."""
+"""An address and any message; or an array of addresses and records, a named tuple of numpy or Arrow arrays."""
 
 
 class Packet(NamedTuple):
@@ -113,11 +113,19 @@ def _emptied(waiting: dict[type, list[Addressed]]) -> Iterator[Addressed]:
 
 def _joined(parts: list[Addressed]) -> Addressed:
     keys, records = zip(*parts, strict=True)
-    return np.concatenate(keys), records[0]._make(map(np.concatenate, zip(*records, strict=True)))
+    return np.concatenate(keys), records[0]._make(map(_concatenate, zip(*records, strict=True)))
+
+
+def _concatenate(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    import pyarrow as pa
+
+    return pa.concat_arrays(parts)
 
 
 def _rows(records: Any, some: np.ndarray) -> Any:
-    return records._make([column.take(some, 0) for column in records])
+    return records._make([each.take(some, 0) if isinstance(each, np.ndarray) else each.take(some) for each in records])
 
 
 def _shares(keys: NDArray[np.int32]) -> Iterator[tuple[int, NDArray[np.int32]]]:

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.errors import InputError
+from osdsc.features import SKETCH_COLUMNS
 from osdsc.features.duplicates import collapse
-from osdsc.features.feature_map import FeatureMap, fit_feature_map, sample_rows
+from osdsc.features.feature_map import FeatureMap
 from osdsc.io.table import Gaps, Table
 from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors
@@ -25,18 +26,18 @@ from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 from osdsc.spark import regions
 from osdsc.spark.coarsening import coarsen_on_spark, label_tables
-from osdsc.spark.exchange import gather
+from osdsc.spark.exchange import Keep, gather
 from osdsc.spark.memory import MEMORY_CONF, driver_memory
 from osdsc.spark.rows import Rows, RowSample, mapped_rows
-from osdsc.spark.search import Check, Lists, Nodes, Probes, list_bytes, recall, search_regions
+from osdsc.spark.sampling import fit_features
+from osdsc.spark.search import Check, Nodes, Probes, Searched, list_bytes, recall, search_regions
 from osdsc.spark.shards import Sharded, shard_lists
-from osdsc.spark.sizing import PROJECTED_DIMS, planning_rows, solve_bytes
+from osdsc.spark.sizing import solve_bytes
 from osdsc.spark.support import check_previous, check_search
 
 if TYPE_CHECKING:
     from pyspark import RDD
 
-_RAW_SAMPLE_VALUES = 2**26
 _PROBES = 96
 
 
@@ -67,7 +68,8 @@ def cluster_rows(
 
     With `embedding`, a run that could not give one is refused.
     """
-    check_search(settings)
+    if not rows.is_sparse:
+        check_search(settings)
     check_previous(settings, previous is not None)
     if rows.n_rows >= 2**31:
         raise InputError(f"the input has {rows.n_rows:,} rows, and the most that can be clustered is {2**31 - 1:,}")
@@ -93,82 +95,76 @@ def cluster_rows(
                 fit = previous.carry_on(fit, read, settings)
         return replace(fit, network=None)
 
-    with thread_pool(settings.threads):
-        feature_map, sample, notes = _fit_features(rows, settings, watch, review)
+    with thread_pool(settings.threads), Keep() as keep:
+        feature_map, sample, notes = fit_features(rows, settings, watch, review)
+        width, n_usable = _coordinate_count(rows, feature_map), rows.n_rows - sample.gaps.unusable_rows
         if settings.method == "kmeans":
             clustered = _cluster_by_kmeans(rows, feature_map, settings, watch)
         else:
             with watch.stage("neighbors"):
-                lists, n_regions = _search(rows, feature_map, sample, settings)
+                found = _search(rows, feature_map, sample, settings.for_search(n_usable), keep)
+                del sample
             # One region means a few hundred distinct rows at most, which leaves nothing to shrink.
-            if runs_on_mllib(settings) and n_regions > 1:
-                clustered = _spread(rows, revise(_solve_by_mllib(rows, lists, n_regions, settings, watch), None))
-            elif coarsens and n_regions > 1:
-                clustered = _solve_coarsened(rows, lists, n_regions, feature_map, memory, settings, watch, revise)
+            if runs_on_mllib(settings) and found.n_regions > 1:
+                clustered = _spread(rows, revise(_solve_by_mllib(rows, found, settings, watch), None))
+            elif not (coarsens and found.n_regions > 1):
+                fit = _solve_on_driver(rows, found, width, settings, watch)
+                clustered = _spread(rows, revise(_settled(found, fit, settings, watch), None))
+            elif rows.is_sparse:
+                fit = _solve_in_strips(rows, found, width, memory, settings, watch, revise, keep)
+                clustered = _spread(rows, _settled(found, fit, settings, watch))
             else:
-                clustered = _spread(rows, revise(_solve_on_driver(rows, lists, feature_map, settings, watch), None))
+                clustered = _solve_coarsened(rows, found, width, memory, settings, watch, revise)
     if settings.solver == "svd" and settings.method == "spectral" and not runs_on_mllib(settings):
         notes.append("The SVD ran on the driver: MLlib's needs a given k, a normalised Laplacian and k-means labels.")
     fit = clustered.fit.in_space(feature_map)
     notes += fit.notes
-    if feature_map.cosine and (zeros := rows.n_rows - sample.gaps.unusable_rows - clustered.sizes.sum()):
+    if feature_map.cosine and (zeros := n_usable - clustered.sizes.sum()):
         notes.append(f"Left out {zeros:,} rows of zeros, which have no direction under cosine: their label is -1.")
     return clustered._replace(fit=replace(fit, notes=notes))
 
 
-def _fit_features(
-    rows: Rows, settings: Clustering, watch: Stopwatch, review: Callable[[Gaps], list[str]]
-) -> tuple[FeatureMap, RowSample, list[str]]:
-    """The feature map, a mapped sample to plan the search by, and notes. One pass, unless that sample is large."""
-
-    def draw(dims: int) -> NDArray[np.int64]:
-        rng = np.random.default_rng([settings.seed, 1])
-        return np.sort(rng.choice(rows.n_rows, planning_rows(rows.n_rows, dims), replace=False))
-
-    fitting, planning = sample_rows(rows.n_rows, settings), draw(min(rows.n_features, PROJECTED_DIMS))
-    at_once = len(planning) * rows.n_features <= _RAW_SAMPLE_VALUES
-    with watch.stage("read"):
-        numbers, points, gaps = rows.take(np.union1d(fitting, planning) if at_once else fitting)
-        notes = review(gaps)
-    with watch.stage("features"):
-        feature_map = fit_feature_map(points[np.isin(numbers, fitting)], settings, rows.columns)
-        feature_map = feature_map.dithered(
-            points[np.isin(numbers, fitting)], rows.n_rows - gaps.unusable_rows, settings
-        )
-        usable = feature_map.usable(points)
-        if not usable.any():
-            raise InputError("nearly every row is all zeros, and such a row has no direction under metric: cosine")
-        sample = RowSample(numbers[usable], feature_map.apply(points[usable]), gaps)
-        if len(numbers) + gaps.unusable_rows < planning_rows(rows.n_rows, sample.points.shape[1]):
-            sample = rows.take(draw(sample.points.shape[1]), feature_map)
-    return feature_map, sample, notes
+def _coordinate_count(rows: Rows, feature_map: FeatureMap) -> int:
+    return SKETCH_COLUMNS if rows.is_sparse else feature_map.width(rows.n_features)
 
 
-def _search(rows: Rows, feature_map: FeatureMap, sample: RowSample, settings: Clustering) -> tuple[RDD[Lists], int]:
-    settings = settings.for_search(rows.n_rows - sample.gaps.unusable_rows)
+def _search(rows: Rows, feature_map: FeatureMap, sample: RowSample, settings: Clustering, keep: Keep) -> Searched:
     firsts = collapse(sample.points).firsts
     probed = firsts[:: len(firsts) // _PROBES + 1]
     probes = Probes(sample.numbers[probed], sample.points[probed])
+    if rows.is_sparse:
+        from osdsc.spark.sparse_rows import search_blocks
+
+        return search_blocks(rows, feature_map, sample, probes, settings, keep)
     if settings.search == "annoy" and len(firsts) > 1:
         from osdsc.spark.thesis import search_annoy
 
-        return search_annoy(rows, feature_map, probes, settings)
-    region_map = regions.plan_regions(sample.points[firsts], rows.n_rows, settings)
-    return search_regions(rows, feature_map, region_map, probes, settings), region_map.n_regions
+        return Searched(
+            *search_annoy(rows, feature_map, probes, settings), lambda some: rows.take(some, feature_map)[:2]
+        )
+    region_map = regions.plan_regions(sample.points, rows.n_rows, settings, firsts)
+    return search_regions(rows, feature_map, region_map, probes, settings)
 
 
-def _solve_on_driver(
-    rows: Rows, lists: RDD[Lists], feature_map: FeatureMap, settings: Clustering, watch: Stopwatch
-) -> Fit:
+def _solve_on_driver(rows: Rows, found: Searched, width: int, settings: Clustering, watch: Stopwatch) -> Fit:
     with watch.stage("neighbors"):
-        parts = lists.map(lambda found: (found.nodes, found.neighbors, found.check))
+        parts = found.lists.map(lambda own: (own.nodes, own.neighbors, own.check))
         joined = join_lists(gather(parts, list_bytes(rows.n_rows, settings)), rows.n_rows)
     settings.check_distinct_count(len(joined.counts))
     fit = Fit(np.zeros(1, np.int32))
     if len(joined.counts) > 1:
-        features = rows.features(joined.rows, feature_map)
+        features = found.features(joined.rows, width)
         fit = with_recall(cluster_neighbors(joined.neighbors, joined.counts, features, settings, watch), joined.recall)
     return fit.for_rows(RowMap(joined.row_nodes))
+
+
+def _settled(found: Searched, fit: Fit, settings: Clustering, watch: Stopwatch) -> Fit:
+    if not (found.settle and settings.assign_labels == "cut" and fit.labels.max() > 0):
+        return fit
+    from osdsc.spark.strips import with_labels
+
+    with watch.stage("labels"):
+        return with_labels(fit, found.settle(fit.labels, settings))
 
 
 class NeighborLists(NamedTuple):
@@ -202,28 +198,27 @@ def join_lists(parts: Iterable[tuple[Nodes, Neighbors, Check]], n_rows: int) -> 
     return NeighborLists(Neighbors(ids[every], distances[every]), counts, node_rows[every], row_nodes, recall(checks))
 
 
-def _shard(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Sharded:
+def _shard(rows: Rows, found: Searched, settings: Clustering, watch: Stopwatch) -> Sharded:
     with watch.stage("neighbors"):
-        sharded = shard_lists(lists, n_regions, rows.n_rows, settings)
+        sharded = shard_lists(found.lists, found.n_regions, rows.n_rows, settings)
     settings.check_distinct_count(sum(sharded.region_sizes))
     return sharded
 
 
 def _solve_coarsened(
     rows: Rows,
-    lists: RDD[Lists],
-    n_regions: int,
-    feature_map: FeatureMap,
+    found: Searched,
+    width: int,
     memory: int,
     settings: Clustering,
     watch: Stopwatch,
     revise: Callable[[Fit, np.ndarray], Fit],
 ) -> DistributedFit:
-    sharded = _shard(rows, lists, n_regions, settings, watch)
+    sharded = _shard(rows, found, settings, watch)
     with watch.stage("affinity"):
         coarse = coarsen_on_spark(sharded, memory, settings)
     fit = cluster_graph(
-        coarse.graph, sharded.typical_scale.dimension, rows.features(coarse.rows, feature_map), settings, watch
+        coarse.graph, sharded.typical_scale.dimension, found.features(coarse.rows, width), settings, watch
     )
     fit = revise(fit, coarse.rows)
     with watch.stage("labels"):
@@ -235,10 +230,35 @@ def _solve_coarsened(
     return DistributedFit(labels, sizes, with_recall(fit, sharded.recall))
 
 
-def _solve_by_mllib(rows: Rows, lists: RDD[Lists], n_regions: int, settings: Clustering, watch: Stopwatch) -> Fit:
+def _solve_in_strips(
+    rows: Rows,
+    found: Searched,
+    width: int,
+    memory: int,
+    settings: Clustering,
+    watch: Stopwatch,
+    revise: Callable[[Fit, np.ndarray], Fit],
+    keep: Keep,
+) -> Fit:
+    """For regions that are mere blocks, in which a node has few of its neighbours."""
+    from osdsc.spark.strips import check_nodes, from_shards, shrink, with_labels
+
+    check_nodes(rows.n_rows, memory)
+    sharded = _shard(rows, found, settings, watch)
+    with watch.stage("affinity"):
+        finest, node_rows, row_nodes = from_shards(sharded, rows.n_rows, settings, keep)
+        shrunk = shrink(finest, memory, settings, keep)
+    node_rows, dimension = node_rows[shrunk.delegates()], sharded.typical_scale.dimension
+    fit = revise(cluster_graph(shrunk.graph, dimension, found.features(node_rows, width), settings, watch), node_rows)
+    with watch.stage("labels"):
+        fit = with_labels(fit, RowMap(row_nodes).spread(shrunk.carry_down(fit.labels, settings), -1))
+    return with_recall(replace(fit, embedding=lambda: None, notes=shrunk.notes + fit.notes), sharded.recall)
+
+
+def _solve_by_mllib(rows: Rows, found: Searched, settings: Clustering, watch: Stopwatch) -> Fit:
     from osdsc.spark.thesis import cluster_by_svd
 
-    sharded = _shard(rows, lists, n_regions, settings, watch)
+    sharded = _shard(rows, found, settings, watch)
     return with_recall(cluster_by_svd(sharded, rows.n_rows, settings, watch), sharded.recall)
 
 

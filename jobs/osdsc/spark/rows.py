@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import operator
-from functools import cache, partial, reduce
+import tempfile
+from collections.abc import Iterator
+from functools import partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.describe.sample import join_rows
+from osdsc.features import Matrix
 from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.feature_map import FeatureMap
-from osdsc.graph.components import Features
 from osdsc.io.table import Gaps, Table
 from osdsc.spark.exchange import gather
 
 if TYPE_CHECKING:
     from pyspark import RDD
 
-_FEW_NODES = 2**17
-_KEPT_VALUES = 2**27
-
 
 class RowSample(NamedTuple):
     """Some rows' numbers and features, and the gaps of the whole input."""
 
     numbers: NDArray[np.int64]
-    points: np.ndarray
+    points: Matrix
     gaps: Gaps
 
 
@@ -37,32 +37,37 @@ class Rows(NamedTuple):
     bounds: NDArray[np.int64]
     n_features: int
     columns: Columns = NO_COLUMNS
+    sparse_row_bytes: float = 0  # If the rows are sparse.
 
     @property
     def n_rows(self) -> int:
         return int(self.bounds[-1])
 
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.sparse_row_bytes)
+
     def take(self, numbers: NDArray[np.int64], feature_map: FeatureMap | None = None) -> RowSample:
         """The usable rows among these ascending numbers, in one pass. They come to the driver, so ask for few."""
+        found, points, gaps = zip(*self._stream(numbers, feature_map), strict=True)
+        return RowSample(np.concatenate(found), join_rows(points), reduce(operator.add, gaps))
+
+    def spool(self, numbers: NDArray[np.int64], feature_map: FeatureMap) -> tuple[NDArray[np.int64], np.ndarray]:
+        """The same numbers and mapped rows, but in a file on the driver's disk, so they may be many."""
+        from pyspark import SparkFiles
+
+        found = []
+        with tempfile.TemporaryFile(dir=SparkFiles.getRootDirectory()) as file:
+            for some in self._stream(numbers, feature_map):
+                found.append(some.numbers)
+                some.points.tofile(file)
+            file.flush()
+            points = np.asarray(np.memmap(file, np.float32, "r"))
+        return np.concatenate(found), points.reshape(-1, feature_map.width(self.n_features))
+
+    def _stream(self, numbers: NDArray[np.int64], feature_map: FeatureMap | None) -> Iterator[RowSample]:
         taken = self.tables.map(partial(_take, numbers, feature_map))
-        found, points, gaps = zip(*gather(taken, 4 * len(numbers) * self.n_features), strict=True)
-        return RowSample(np.concatenate(found), np.concatenate(points), reduce(operator.add, gaps))
-
-    def features(self, rows: NDArray[np.int32], feature_map: FeatureMap) -> Features:
-        """The mapped features of some nodes, where node i is row `rows[i]`.
-
-        Each look-up would be a pass over the input, so the first fetches every node if they are few.
-        """
-        width = feature_map.width(self.n_features)
-
-        def fetch(wanted: NDArray[np.int32]) -> np.ndarray:
-            numbers, places = np.unique(wanted, return_inverse=True)
-            return self.take(numbers.astype(np.int64), feature_map).points[places]
-
-        if len(rows) > max(_FEW_NODES, self.n_rows // 8) or len(rows) * width > _KEPT_VALUES:
-            return Features(lambda nodes: fetch(rows[nodes]), width)
-        every = cache(partial(fetch, rows))
-        return Features(lambda nodes: every()[nodes], width)
+        return gather(taken, len(numbers) * (self.sparse_row_bytes or 4 * self.n_features))
 
     def spread(self, labels: NDArray[np.int32]) -> RDD[NDArray[np.int32]]:
         """Labels that the driver holds, with a partition for each table."""
@@ -76,16 +81,20 @@ def _take(numbers: NDArray[np.int64], feature_map: FeatureMap | None, table: Tab
     places = places[table.usable[places]]
     points = table.points[places]
     if feature_map is not None:
-        usable = feature_map.usable(points)
-        places, points = places[usable], feature_map.apply(points[usable])
-    return RowSample(places + table.first_row, points, table.gaps())
+        usable, points = feature_map.transform(points)
+        places = places[usable]
+    return RowSample(places + table.first_row, points, gaps_of(table))
 
 
-def mapped_rows(feature_map: FeatureMap, table: Table) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+def gaps_of(table: Table) -> Gaps:
+    """Without a zero for each column, of which sparse rows may have billions."""
+    return table.gaps() if not table.usable.all() else Gaps(len(table), 0, np.zeros(1, int), table.skipped)
+
+
+def mapped_rows(feature_map: FeatureMap, table: Table) -> tuple[NDArray[np.int32], Matrix]:
     """The numbers and mapped features of the table's rows that can be clustered."""
-    usable = table.usable & feature_map.usable(table.points)
-    points = table.points if usable.all() else table.points[usable]
-    return table.row_numbers[usable].astype(np.int32), feature_map.apply(points)
+    usable, points = feature_map.transform(table.usable_points())
+    return table.row_numbers[table.usable][usable].astype(np.int32), points
 
 
 def table_labels(bounds: NDArray[np.int64], table: int, messages: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

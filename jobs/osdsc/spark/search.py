@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.features import Matrix
 from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap
+from osdsc.graph.components import Features
 from osdsc.io.table import Table
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.recall import ExactNeighbors
 from osdsc.neighbors.search import find_neighbors
 from osdsc.runtime.grouping import inverse
 from osdsc.settings import Clustering
-from osdsc.spark.codes import blocks, fingerprints
-from osdsc.spark.exchange import Shuffle
+from osdsc.spark.codes import Codebook, blocks, fingerprints
+from osdsc.spark.exchange import Shuffle, gather
 from osdsc.spark.parcels import Addressed, of_type, task_count
 from osdsc.spark.regions import RegionMap
 from osdsc.spark.rows import Rows, mapped_rows
+from osdsc.spark.sizing import LARGEST_HALO
 
 if TYPE_CHECKING:
     from pyspark import RDD
 
+_FEW_NODES = 2**17
+_KEPT_VALUES = 2**25
 _ROUTED_VALUES = 2**21
 _TASK_LIST_BYTES = 2**25
 
@@ -49,7 +55,7 @@ class Probes(NamedTuple):
     """A few rows whose true neighbours every region helps to find, so that recall counts the losses at borders too."""
 
     rows: NDArray[np.int64]
-    points: NDArray[np.float32]
+    points: Matrix
 
 
 class Check(NamedTuple):
@@ -95,9 +101,31 @@ class Copies(NamedTuple):
     firsts: NDArray[np.int32]
 
 
+class Searched(NamedTuple):
+    """`fetch` gives the rows and features of some nodes, in any order. `settle` may move the rows of text."""
+
+    lists: RDD[Lists]
+    n_regions: int
+    fetch: Callable[[NDArray[np.int64]], tuple[np.ndarray, ...]]
+    settle: Callable[[NDArray[np.int32], Clustering], NDArray[np.int32]] | None = None
+
+    def features(self, rows: NDArray[np.int32], width: int) -> Features:
+        """Where node i is row `rows[i]`. A look-up is a Spark job, so if the nodes are few, the first takes all."""
+
+        def fetch(wanted: NDArray[np.int32]) -> np.ndarray:
+            found, points = self.fetch(np.unique(wanted).astype(np.int64))
+            found, firsts = np.unique(found, return_index=True)
+            return points[firsts[np.searchsorted(found, wanted)]]
+
+        if len(rows) > _FEW_NODES or len(rows) * width > _KEPT_VALUES:
+            return Features(lambda nodes: fetch(rows[nodes]), width)
+        every = cache(partial(fetch, rows))
+        return Features(lambda nodes: every()[nodes], width)
+
+
 def search_regions(
     rows: Rows, feature_map: FeatureMap, region_map: RegionMap, probes: Probes, settings: Clustering
-) -> RDD[Lists]:
+) -> Searched:
     """The lists of each region in turn. The shuffle carries each mapped row to about 1 to 4 regions."""
     shared, probes = rows.tables.context.broadcast((feature_map, region_map)), as_received(probes, region_map)
     routed = rows.tables.mapPartitions(lambda tables: route_tables(tables, *shared.value))
@@ -105,7 +133,24 @@ def search_regions(
     n_regions, small = region_map.n_regions, list_bytes(rows.n_rows, settings) // _TASK_LIST_BYTES
     n_tasks = max(task_count(n_regions, routed.context.defaultParallelism), min(small, n_regions))
     sent = Shuffle(routed, n_regions, n_tasks)
-    return sent.map(lambda region, messages: search_region(shared.value[1], probes, settings, region, messages))
+    lists = sent.map(lambda region, messages: search_region(shared.value[1], probes, settings, region, messages))
+
+    def fetch(wanted: NDArray[np.int64]) -> tuple[np.ndarray, ...]:
+        """From the shuffle, which is at hand and already mapped, where the input would take another pass."""
+        picked = sent.scan(lambda records: pick_rows(shared.value[1].codebook, wanted, records))
+        n_bytes = (1 + LARGEST_HALO) * len(wanted) * probes.points[0].nbytes
+        return tuple(map(np.concatenate, zip(*gather(picked, n_bytes), strict=True)))
+
+    return Searched(lists, n_regions, fetch)
+
+
+def pick_rows(codebook: Codebook, wanted: NDArray[np.int64], records: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The wanted rows, which ascend, among some that were sent. One may be found again, in a halo."""
+    some = np.flatnonzero(wanted.take(np.searchsorted(wanted, records.rows), mode="clip") == records.rows)
+    if isinstance(records, Floats):
+        yield records.rows[some], records.points[some]
+    elif isinstance(records, Coded):
+        yield records.rows[some], codebook.decode(records.cells[some], records.steps[some], records.codes[some])
 
 
 def list_bytes(n_rows: int, settings: Clustering) -> int:
@@ -170,17 +215,21 @@ def _received(
     return rows[order], homes[order], points, marks
 
 
+def with_copies(own: NDArray[np.int32], copies: list[Copies]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """Every row, ascending, and the place in `own`, which ascends, of the row that brought its values."""
+    members = np.concatenate([own, *(part.rows for part in copies)])
+    places = np.searchsorted(own, np.concatenate([own, *(part.firsts for part in copies)]))
+    ascending = np.argsort(members, kind="stable")
+    return members[ascending], places[ascending]
+
+
 def search_region(
     region_map: RegionMap, probes: Probes, settings: Clustering, region: int, messages: list[Any]
 ) -> Iterator[Lists]:
     """Find the neighbours of the region's own rows, among those and the halo. `messages` is emptied to save memory."""
     rows, homes, points, marks = _received(region_map, region, of_type(Floats, messages) + of_type(Coded, messages))
-    own, copies = rows[homes == region], of_type(Copies, messages)
+    members, places = with_copies(rows[homes == region], of_type(Copies, messages))
     messages.clear()
-    members = np.concatenate([own, *(part.rows for part in copies)])
-    places = np.searchsorted(own, np.concatenate([own, *(part.firsts for part in copies)]))
-    ascending = np.argsort(members, kind="stable")
-    members, places = members[ascending], places[ascending]
 
     firsts, distinct, _ = collapse(points)
     if len(firsts) < len(points):

@@ -9,16 +9,22 @@ LARGEST_HALO = 3  # times the rows of an average region
 _REGION_BYTES = 48 * MIB
 _REGION_ROWS = (2**13, 2**18)
 _FEWEST_REGIONS = 4
+_BLOCK_VALUES = 2**21
 FEWEST_SAMPLED_PER_REGION = 96
 _SAMPLED_PER_REGION = (128, 576)  # The lower leaves room for equal and unusable rows.
+_CELLS_PER_REGION = _SAMPLED_PER_CELL = 24
 _FEWEST_SAMPLED = 2**14
 _PLANNING_BYTES = 256 * MIB
 TASK_BYTES = 1024 * MIB
 SOLVE_BYTES_PER_EDGE = 90
 SOLVE_BYTES_PER_COARSE_EDGE = 40
+DRIVER_BYTES_PER_NODE = 240  # of a graph in strips
 TASKS_PER_CORE = 4
 _ROW_HEADER_BYTES = 10
 _COARSENING_BYTES = (150, 61)  # shuffled for each row, and for each of its neighbours
+_STRIP_BYTES_PER_EDGE = 300
+_SPARSE_COPIES = 5  # shuffled, sorted, indexed twice over, and beside the lists
+_PLANNING_COPIES = 5  # of the centres
 
 _START_SECONDS = 30
 _PASSES = 5  # over the input, at most
@@ -58,11 +64,20 @@ def region_count(n_rows: int, dims: int) -> int:
     return max(_FEWEST_REGIONS, math.ceil(n_rows / min(max(_REGION_BYTES // (4 * dims), fewest), most)))
 
 
+def block_count(n_stored: int) -> int:
+    """Enough blocks of sparse rows that a task can hold two, with their indexes."""
+    return max(_FEWEST_REGIONS, math.ceil(n_stored / _BLOCK_VALUES))
+
+
 def planning_rows(n_rows: int, dims: int) -> int:
     """The size of the sample that regions are planned from. A large one is thinned, and regions have fewer cells."""
     n_regions = region_count(n_rows, dims)
     each = min(max(_PLANNING_BYTES // (4 * dims * n_regions), _SAMPLED_PER_REGION[0]), _SAMPLED_PER_REGION[1])
     return min(n_rows, max(_FEWEST_SAMPLED, each * n_regions))
+
+
+def cell_count(n_regions: int, n_sampled: int) -> int:
+    return max(1, min(_CELLS_PER_REGION * n_regions, n_sampled // _SAMPLED_PER_CELL))
 
 
 def coarse_node_count(n_nodes: int, n_clusters: int) -> int:
@@ -106,7 +121,7 @@ def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     """Project a run of the default method on `workers` such nodes and a primary node of the same type."""
     n_rows, dims, n_clusters, n_neighbors, width = workload
     width = width or dims
-    solvable_rows = node.memory_mib * MIB * 3 // 4 // solve_bytes(1, max(n_neighbors, 1))
+    solvable_rows = _driver_bytes(node) // solve_bytes(1, max(n_neighbors, 1))
     coarsens = n_rows > solvable_rows
     # Byte codes are not counted on. The running tasks, a share of all, also keep what they received on disk.
     row_bytes = (1 + LARGEST_HALO) * (4 * width + _ROW_HEADER_BYTES) * (TASKS_PER_CORE + 1) // TASKS_PER_CORE + 8
@@ -120,13 +135,54 @@ def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     seconds += min(n_rows, solvable_rows) * n_neighbors * _SOLVE_SECONDS_PER_EDGE
     seconds += n_clusters * _SOLVE_SECONDS_PER_CLUSTER
     disk = n_rows * row_bytes  # Shuffle files stay until the job ends.
-    problems = []
-    if disk > workers * _usable_disk(node):
-        problems.append(
-            f"the run spills about {disk / 2**30:,.0f} GiB, and {workers} workers with {node.disk_gib} GiB of disk "
-            f"each hold {workers * _usable_disk(node) / 2**30:,.0f} GiB: add workers or disk"
-        )
-    return Estimate(seconds, n_rows * row_seconds, disk, coarsens, tuple(problems))
+    return Estimate(seconds, n_rows * row_seconds, disk, coarsens, disk_problems(disk, node, workers))
+
+
+def strip_bytes(n_edges: int) -> int:
+    """The disk that a graph in strips takes, on all its levels."""
+    return n_edges * _STRIP_BYTES_PER_EDGE
+
+
+def sparse_bytes(workload: Workload, row_bytes: float) -> int:
+    """The disk for sparse rows that take `row_bytes` in memory."""
+    lists = _COARSENING_BYTES[0] + (_COARSENING_BYTES[1] + _STRIP_BYTES_PER_EDGE) * workload.n_neighbors
+    return round(workload.n_rows * (_SPARSE_COPIES * row_bytes + lists))
+
+
+def disk_problems(n_bytes: int, node: Node, workers: int) -> tuple[str, ...]:
+    problem = (
+        f"the run spills about {n_bytes / 2**30:,.0f} GiB, and {workers} workers with {node.disk_gib} GiB of disk "
+        f"each hold {workers * _usable_disk(node) / 2**30:,.0f} GiB: add workers or disk"
+    )
+    return (problem,) * (n_bytes > workers * _usable_disk(node))
+
+
+def node_problems(n_nodes: int, primary: Node) -> tuple[str, ...]:
+    """Of a graph in strips."""
+    needed = n_nodes * DRIVER_BYTES_PER_NODE
+    problem = f"the driver needs about {needed / 2**30:,.0f} GiB for the graph's nodes: use a larger emr.primary_type"
+    return (problem,) * (needed > _driver_bytes(primary))
+
+
+def planning_problems(workload: Workload, primary: Node) -> tuple[str, ...]:
+    """The sample that regions are planned from lies on the driver's disk, and their centres in its memory."""
+    width = workload.width or workload.dims
+    disk, memory = 4 * width * planning_rows(workload.n_rows, width), _PLANNING_COPIES * center_bytes(workload)
+    problem = (
+        f"planning the search takes about {memory / 2**30:,.0f} GiB of memory and {disk / 2**30:,.0f} GiB of disk on "
+        "the driver: use a larger emr.primary_type or emr.ebs_gib"
+    )
+    return (problem,) * (disk > _usable_disk(primary) or memory > _driver_bytes(primary))
+
+
+def center_bytes(workload: Workload) -> int:
+    """Of the cells' centres, which every task holds with an index of them."""
+    n_rows, width = workload.n_rows, workload.width or workload.dims
+    return 4 * width * cell_count(region_count(n_rows, width), planning_rows(n_rows, width))
+
+
+def _driver_bytes(primary: Node) -> int:
+    return primary.memory_mib * MIB * 3 // 4
 
 
 def _usable_disk(node: Node) -> int:

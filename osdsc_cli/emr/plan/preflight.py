@@ -92,12 +92,17 @@ class Preflight:
     def check_fit(
         self, trial: Trial, source: Source, emr: Emr, worker: sizing.Node, primary: sizing.Node
     ) -> Projection | None:
-        """Whether a trial that clusters fits these machines and its deadline. Only work on Spark is projected."""
+        """Whether a trial that clusters fits these machines and its deadline. Only dense rows get a projection."""
         if trial.task != "fit":
+            return None
+        if edges := support.edge_list(trial, source):
+            self._problems |= dict.fromkeys(
+                sizing.disk_problems(sizing.strip_bytes(edges.n_edges), worker, emr.workers)
+            )
             return None
         settings, n_rows, on_driver = trial.clustering, source.estimated_rows, not support.is_distributed(trial, source)
         n_clusters = settings.most_clusters
-        width = source.n_features if on_driver else self._width(source, settings)
+        width = source.n_features if on_driver or source.is_sparse else self._width(source, settings)
         workload = sizing.Workload(n_rows, source.n_features, n_clusters, settings.neighbor_count(n_rows), width)
         heap = emr.driver_memory_gib or int(sizing.cluster_conf(primary, 1)["spark.driver.memory"][:-1]) / 1024
         if settings.solver == "svd" and (gib := sizing.svd_heap_bytes(n_rows, n_clusters) / 2**30) > heap:
@@ -108,6 +113,12 @@ class Preflight:
             self._problems[f"the graph needs about {gib:,.0f} GiB on one node: use a larger emr.primary_type"] = None
         if on_driver:
             return None
+        if support.works_sparse(source):
+            disk = sizing.sparse_bytes(workload, source.row_bytes)
+            problems = *sizing.disk_problems(disk, worker, emr.workers), *sizing.node_problems(n_rows, primary)
+            self._problems |= dict.fromkeys(problems)
+            return None
+        self._problems |= dict.fromkeys(sizing.planning_problems(workload, primary))
         estimate, workers = sizing.estimate(workload, worker, emr.workers), sizing.recommend_workers(workload, worker)
         advice = f"the sizing model recommends emr.workers: {workers}"
         self._problems |= {f"{problem} ({advice})": None for problem in estimate.problems}

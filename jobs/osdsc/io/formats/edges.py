@@ -116,25 +116,32 @@ def read_edges(
 
 
 def number_nodes(
-    sources: pa.Array, targets: pa.Array, titles: list[str], spec: DataSpec
+    sources: pa.Array, targets: pa.Array, titles: list[str], spec: DataSpec, *, are_distinct: bool = False
 ) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """The nodes in sorted order, and the place among them of each source and each target."""
     if not len(sources):
         raise InputError(f"{spec.path} has no edges")
+
+    def in_order(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        if are_distinct:  # A hash table would take ten times their memory.
+            return _in_order(cells)
+        ends = cells.dictionary_encode()
+        nodes, places = _in_order(ends.dictionary)
+        return nodes, places[ends.indices.to_numpy()]
+
     if spec.bipartite:
-        (ours, starts), (theirs, stops) = _in_order(sources), _in_order(targets)
+        (ours, starts), (theirs, stops) = in_order(sources), in_order(targets)
         return sided_names(titles[0], ours, titles[1], theirs), starts, stops + len(ours)
-    nodes, numbers = _in_order(pa.chunked_array([sources, targets]).combine_chunks())
+    nodes, numbers = in_order(pa.concat_arrays([sources, targets]))
     return nodes, numbers[: len(sources)], numbers[len(sources) :]
 
 
-def _in_order(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    ends = cells.dictionary_encode()
-    written = _as_whole_numbers(ends.dictionary)
-    places = pc.rank(written, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+def _in_order(written: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    names = _as_whole_numbers(written)
+    places = pc.rank(names, tiebreaker="dense").to_numpy().astype(np.int32) - 1
     one_each = np.empty(places.max() + 1, np.int32)
     one_each[places] = np.arange(len(places))
-    return written.take(one_each), places[ends.indices.to_numpy()]
+    return names.take(one_each), places
 
 
 def _as_whole_numbers(nodes: pa.Array) -> pa.Array:

@@ -34,8 +34,9 @@ from osdsc.levels import CLUSTER, level_maps, level_sizes
 from osdsc.previous import Previous
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.settings import Clustering
+from osdsc.spark.batches import stack_cells
 from osdsc.spark.exchange import task_errors
-from osdsc.spark.frames import feature_arrays, numbered_rows, share_package, to_matrix
+from osdsc.spark.frames import feature_arrays, numbered_rows, share_package
 from osdsc.spark.models import build_model
 from osdsc.spark.pipeline import cluster_rows
 from osdsc.trust import Trust
@@ -175,7 +176,7 @@ class SpectralClusteringModel(Model, _SpectralParams, MLReadable["SpectralCluste
         shared = context.broadcast(self.voters)
 
         def predict(arrays):  # type: ignore[no-untyped-def]  # Spark would read annotations as the kind of UDF.
-            points = to_matrix(pa.array(arrays, pa.list_(pa.float64())), shared.value.n_features)
+            points = stack_cells(arrays.to_numpy(), shared.value.n_features)
             return pa.table(shared.value.predict_columns(points, confidence=confidence, threads=1)).to_pandas()
 
         schema = ", ".join(f"{name} {kind}" for name, kind in kinds.items())

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 from pyspark import RDD, SparkFiles
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
@@ -22,14 +21,13 @@ from pyspark.sql.types import ArrayType, FloatType, NumericType
 
 from osdsc.errors import InputError
 from osdsc.io.table import Table
+from osdsc.spark.batches import pack_batches
 from osdsc.spark.exchange import Keep
 from osdsc.spark.package import PACKAGE_NAME, package_bytes
 from osdsc.spark.rows import Rows
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
-
-_BLOCK_BYTES = 2**23  # The JVM copies a block many times on its way to Python, and its heap may be 1 GB.
 
 
 def column(frame: DataFrame, name: str) -> Column:
@@ -55,41 +53,20 @@ def feature_count(frame: DataFrame, features: Column) -> int:
     return first[0]
 
 
-def to_matrix(arrays: pa.Array, dims: int) -> np.ndarray:
-    """(rows, dims). A null array, or a null in one, becomes NaN."""
-    lengths = arrays.value_lengths().fill_null(-1).to_numpy()
-    if len(wrong := lengths[(lengths != dims) & (lengths >= 0)]):
-        raise InputError(f"every row needs {dims:,} features, and one has {wrong[0]:,}")
-    values = arrays.flatten().to_numpy(zero_copy_only=False).reshape(-1, dims)
-    if not arrays.null_count:
-        return values
-    points = np.full((len(arrays), dims), np.nan, values.dtype)
-    points[lengths >= 0] = values
-    return points
-
-
 def blocks(frame: DataFrame, features: Column, dims: int, *others: Column) -> RDD[list[np.ndarray]]:
     """Runs of rows, each as a matrix of features and then an array for each other column."""
+    return _packed(frame, features, dims, *others).map(_unpacked)
+
+
+def _unpacked(row: Any) -> list[np.ndarray]:
+    return pickle.loads(row[0])
+
+
+def _packed(frame: DataFrame, features: Column, dims: int, *others: Column) -> RDD[Any]:
+    """As the JVM holds them: to store these takes no trip through Python."""
     share_package(frame.sparkSession.sparkContext)
     named = [part.alias(f"column{place}") for place, part in enumerate([features, *others])]
-    packed = frame.select(*named).mapInArrow(partial(pack_batches, dims), "block binary")
-    return packed.rdd.map(lambda row: pickle.loads(row[0]))
-
-
-def pack_batches(dims: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    def packed(pending: list[pa.RecordBatch]) -> pa.RecordBatch:
-        arrays, *others = (part.combine_chunks() for part in pa.Table.from_batches(pending).columns)
-        block = [to_matrix(arrays, dims), *(other.to_numpy(zero_copy_only=False) for other in others)]
-        return pa.record_batch({"block": pa.array([pickle.dumps(block)], pa.binary())})
-
-    pending: list[pa.RecordBatch] = []
-    for batch in filter(len, batches):
-        pending.append(batch)
-        if sum(part.nbytes for part in pending) >= _BLOCK_BYTES:
-            yield packed(pending)
-            pending = []
-    if pending:
-        yield packed(pending)
+    return frame.select(*named).mapInArrow(partial(pack_batches, dims), "block binary").rdd
 
 
 @contextmanager
@@ -98,7 +75,7 @@ def numbered_rows(frame: DataFrame, name: str) -> Iterator[Rows]:
     features = feature_arrays(frame, name)
     dims = feature_count(frame, features)
     with Keep() as keep:
-        stored = keep(blocks(frame, features, dims))
+        stored = keep(_packed(frame, features, dims)).map(_unpacked)
         lengths = stored.mapPartitions(lambda part: [[len(points) for (points,) in part]]).collect()
         bounds = np.cumsum([0, *(length for part in lengths for length in part)])
         firsts = np.cumsum([0, *map(len, lengths)])

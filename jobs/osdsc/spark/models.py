@@ -8,12 +8,13 @@ from osdsc.spark.rows import Rows, row_uniforms
 
 
 def build_model(rows: Rows, clustered: DistributedFit, seed: int) -> Model:
-    (labels, sizes, fit), bounds = clustered, rows.bounds
+    (labels, sizes, fit, is_held), bounds = clustered, rows.bounds
     rates = keep_rates(sizes, rows.sparse_row_bytes / 6 or fit.feature_map.width(rows.n_features))
     kept = labels.mapPartitionsWithIndex(
         lambda table, parts: [_draw(int(bounds[table]), own, rates, seed) for own in parts]
     )
-    numbers, voters = (np.concatenate(part) for part in zip(*kept.collect(), strict=True))
+    drawn = [_draw(0, fit.labels, rates, seed)] if is_held else kept.collect()
+    numbers, voters = map(np.concatenate, zip(*drawn, strict=True))
     return Model.build(rows.take(numbers).points, voters, fit.feature_map, seed=seed).of_fit(fit, sizes)
 
 

@@ -42,11 +42,12 @@ _PROBES = 96
 
 
 class DistributedFit(NamedTuple):
-    """Partition i of `labels` holds one array, the labels of table i. `fit` has the rest; its own labels are unused."""
+    """Partition i of `labels` holds one array, the labels of table i. `fit` has the rest."""
 
     labels: RDD[NDArray[np.int32]]
     sizes: NDArray[np.int64]
     fit: Fit
+    is_held: bool = False  # Whether the fit's own labels are those of the rows.
 
 
 def runs_on_mllib(settings: Clustering) -> bool:
@@ -289,4 +290,4 @@ def count_labels(labels: NDArray[np.int32], n_clusters: int = 0) -> NDArray[np.i
 
 
 def _spread(rows: Rows, fit: Fit) -> DistributedFit:
-    return DistributedFit(rows.spread(fit.labels), count_labels(fit.labels), fit)
+    return DistributedFit(rows.spread(fit.labels), count_labels(fit.labels), fit, is_held=True)

@@ -17,13 +17,13 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from without_jvm import without_jvm
 
 from osdsc.features.feature_map import FeatureMap
 from osdsc.io.formats.generators import generate
 from osdsc.io.source import Piece, open_source
 from osdsc.io.spec import DataSpec, Generate
-from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
 from osdsc.spark import regions, sizing
 from osdsc.spark.coarsening import coarsen_on_spark, label_tables
@@ -82,7 +82,7 @@ def main() -> None:
     table = generate(recipe, 0, options.rows)
     order = np.random.default_rng(0).permutation(options.rows)  # So every piece has rows for regions all over.
     warm_up()
-    with tempfile.TemporaryDirectory() as scratch, without_jvm() as context, thread_pool(1):
+    with tempfile.TemporaryDirectory() as scratch, without_jvm() as context, threadpool_limits(1):  # As in a task.
         np.save(path := Path(scratch, "points.npy"), table.points[order])
         counts = (FEW_PIECES, sizing.region_count(options.rows, options.dims)), (options.pieces, options.regions)
         few, many = (measure(context, path, table.truth[order], *count) for count in counts)

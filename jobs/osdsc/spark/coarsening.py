@@ -76,7 +76,9 @@ def group_region(
     most = max(int(share * shard.n_own), _FEWEST_GROUPS) + int(find_components(inner).max())
     groups = coarsen(inner, most, np.random.default_rng([settings.seed, region]), whole=False).ancestors()
     yield DRIVER, int(groups.max()) + 1
-    yield from shard.share(np.column_stack([np.full_like(groups, region), groups]))
+    yield from shard._replace(ghost_rows=shard.ghost_rows[:0]).share(
+        np.column_stack([np.full_like(groups, region), groups])
+    )
 
 
 def _coarse_nodes(offsets: NDArray[np.int64], names: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from osdsc.errors import InputError, OsdscError
@@ -29,14 +30,15 @@ class Shuffle:
         self.n_addresses = n_addresses
         self.n_tasks = n_tasks or task_count(n_addresses, sent.context.defaultParallelism)
         self._starts = task_starts(n_addresses, self.n_tasks)
-        self._packets = _deliver(sent.mapPartitionsWithIndex(partial(pack, self._starts)), self.n_tasks + 1)
+        packets = sent.mapPartitions(_in_task).mapPartitionsWithIndex(partial(pack, self._starts))
+        self._packets = _deliver(packets, self.n_tasks + 1)
 
     def map(self, step: Callable[[int, list[Any]], Iterable[Item]]) -> RDD[Item]:
         """Call `step(address, messages)` for each address. The results keep the order of the addresses."""
         return self._packets.mapPartitionsWithIndex(partial(serve, step, self._starts))
 
     def scan(self, work: Callable[[Any], Iterable[Item]]) -> RDD[Item]:
-        """Call `work` on the messages and records in any order, which is far cheaper than sorting them out."""
+        """Call `work` on the records in any order, which is far cheaper than sorting them out."""
         return self._packets.flatMap(lambda packet: work(packet.content))
 
     def then(self, step: Callable[[int, list[Any]], Iterable[Addressed]]) -> Shuffle:
@@ -45,6 +47,17 @@ class Shuffle:
     def collect(self) -> list[Any]:
         """Run everything up to this shuffle, as one job, and return the driver's messages."""
         return self._packets.context.runJob(self._packets, lambda packets: next(unpack(1, packets)), [self.n_tasks])
+
+
+def _in_task(items: Iterable[Item]) -> Iterable[Item]:
+    _spare_the_libraries()
+    return items
+
+
+@cache
+def _spare_the_libraries() -> None:
+    """A worker collects its garbage after every task. Going through all of numba takes longer than a small task."""
+    gc.freeze()
 
 
 def _deliver(packets: Any, n_tasks: int) -> RDD[Packet]:
@@ -83,7 +96,7 @@ def gather(rdd: RDD[Item], total_bytes: float) -> Iterator[Item]:
     count = rdd.getNumPartitions()
     batch = math.ceil(count / math.ceil((total_bytes + 1) / min(heap / 4, limit / 2)))
     for start in range(0, count, batch):
-        items = context.runJob(rdd, iter, range(start, min(start + batch, count)))[::-1]
+        items = context.runJob(rdd, _in_task, range(start, min(start + batch, count)))[::-1]
         while items:
             yield items.pop()
 

@@ -28,7 +28,10 @@ Addressed = tuple[Any, Any]
 
 
 class Packet(NamedTuple):
-    """On its way to one task. `places` count from that task's first address, and stamps sort in the senders' order."""
+    """On its way to one task. `places` count from that task's first address, and stamps sort in the senders' order.
+
+    A message is pickled once, and stays so until its address is served.
+    """
 
     stamp: int
     places: Any
@@ -56,7 +59,14 @@ def pack(starts: NDArray[np.int64], sender: int, sent: Iterable[Addressed]) -> I
                 yield task, Packet(next(stamps), places, _rows(content, some))
         else:
             task = int(tasks[addresses])
-            yield task, Packet(next(stamps), int(addresses % len(tasks) - starts[task]), content)
+            yield (
+                task,
+                Packet(
+                    next(stamps),
+                    int(addresses % len(tasks) - starts[task]),
+                    pickle.dumps(content, pickle.HIGHEST_PROTOCOL),
+                ),
+            )
 
 
 def unpack(n_addresses: int, packets: Iterable[Packet]) -> Iterator[list[Any]]:
@@ -112,6 +122,8 @@ def _emptied(waiting: dict[type, list[Addressed]]) -> Iterator[Addressed]:
 
 
 def _joined(parts: list[Addressed]) -> Addressed:
+    if len(parts) == 1:
+        return parts[0]
     keys, records = zip(*parts, strict=True)
     return np.concatenate(keys), records[0]._make(map(_concatenate, zip(*records, strict=True)))
 
@@ -156,5 +168,8 @@ def _in_order(stamped: Iterable[Addressed]) -> list[Any]:
     messages, waiting = list[Addressed](), defaultdict[type, list[Addressed]](list)
     for stamps, content in stamped:
         (waiting[type(content)] if isinstance(stamps, np.ndarray) else messages).append((stamps, content))
-    records = [_rows(content, np.argsort(stamps, kind="stable")) for stamps, content in _emptied(waiting)]
-    return [message for _, message in sorted(messages, key=itemgetter(0))] + records
+    records = [
+        content if (stamps[:-1] <= stamps[1:]).all() else _rows(content, np.argsort(stamps, kind="stable"))
+        for stamps, content in _emptied(waiting)
+    ]
+    return [pickle.loads(message) for _, message in sorted(messages, key=itemgetter(0))] + records

@@ -146,7 +146,7 @@ def search_regions(
 
 def pick_rows(codebook: Codebook, wanted: NDArray[np.int64], records: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The wanted rows, which ascend, among some that were sent. One may be found again, in a halo."""
-    some = np.flatnonzero(wanted.take(np.searchsorted(wanted, records.rows), mode="clip") == records.rows)
+    some = np.flatnonzero(is_among(records.rows, wanted))
     if isinstance(records, Floats):
         yield records.rows[some], records.points[some]
     elif isinstance(records, Coded):
@@ -215,6 +215,11 @@ def _received(
     return rows[order], homes[order], points, marks
 
 
+def is_among(rows: np.ndarray, ascending: np.ndarray) -> NDArray[np.bool_]:
+    """`np.isin` would hash or sort both."""
+    return ascending.take(np.searchsorted(ascending, rows), mode="clip") == rows
+
+
 def with_copies(own: NDArray[np.int32], copies: list[Copies]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Every row, ascending, and the place in `own`, which ascends, of the row that brought its values."""
     members = np.concatenate([own, *(part.rows for part in copies)])
@@ -249,7 +254,7 @@ def search_region(
 
 
 def check(probes: Probes, points: NDArray[np.float32], nodes: Nodes, distances: NDArray[np.float32]) -> Check:
-    owned = np.isin(probes.rows, nodes.members)
+    owned = is_among(probes.rows, nodes.members)
     nearest = exact.nearest(points, probes.points, distances.shape[1] + 1)
     return Check(nearest, owned, distances[nodes.of(probes.rows[owned])])
 

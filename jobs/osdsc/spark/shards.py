@@ -41,9 +41,10 @@ class Shard(NamedTuple):
 
     region: int
     nodes: Nodes
-    ghost_rows: NDArray[np.int32]
-    export_regions: NDArray[np.int32]
-    export_nodes: NDArray[np.int32]
+    n_ghosts: int
+    ghost_rows: NDArray[np.int32]  # Left behind once the nodes have been merged.
+    export_regions: np.ndarray  # These two are of the narrowest type that will do.
+    export_nodes: np.ndarray
     graph: Graph
     squared_distances: NDArray[np.float32]  # Of the edges, until `weigh` turns them into the graph's weights.
     values: np.ndarray  # One for each own node: what it last shared.
@@ -69,7 +70,7 @@ class Shared(NamedTuple):
 def receive(messages: list[Any]) -> tuple[Shard, np.ndarray]:
     """The shard, and what was shared: a value for each own node and each ghost."""
     shard, *shared = messages
-    graph, zeros = shard.graph, np.zeros(len(shard.ghost_rows))
+    graph, zeros = shard.graph, np.zeros(shard.n_ghosts)
     indptr = np.concatenate([graph.indptr, graph.indptr[-1:].repeat(len(zeros))])
     volumes, sizes = np.concatenate([graph.volumes, zeros]), np.concatenate([graph.sizes, zeros])
     shard = shard._replace(graph=graph._replace(indptr=indptr, volumes=volumes, sizes=sizes))
@@ -156,10 +157,16 @@ def symmetrize(settings: Clustering, region: int, messages: list[Any]) -> Iterat
     order, indptr = group_by(sources, n_own + len(ghosts))
     sizes = np.pad(nodes.counts, (0, len(ghosts)))
     graph = Graph(indptr, targets[order], lengths[:0], sizes, sizes)
-    exports = np.unique(homes[foreign].astype(np.int64) << 32 | nodes.rows[near[foreign]])
-    exported = (exports >> 32).astype(np.int32), nodes.of(exports.astype(np.int32))
+    exports = np.sort(homes[foreign].astype(np.int64) << 32 | nodes.rows[near[foreign]])
+    exports = exports[np.diff(exports, prepend=-1) != 0]
+    exported = _narrow(exports >> 32), _narrow(nodes.of(exports.astype(np.int32)))
     values = np.column_stack([row_scales(lists.neighbors.squared_distances), nodes.counts]).astype(np.float32)
-    return Shard(region, nodes, ghosts.astype(np.int32), *exported, graph, lengths[order], values).share(values)
+    shard = Shard(region, nodes, len(ghosts), ghosts.astype(np.int32), *exported, graph, lengths[order], values)
+    return shard.share(values)
+
+
+def _narrow(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
 def weigh(messages: list[Any], typical: KernelScale, settings: Clustering) -> Shard:

@@ -26,7 +26,7 @@ from osdsc.settings import Clustering
 from osdsc.spark.exchange import Keep, Shuffle, gather
 from osdsc.spark.parcels import Addressed, of_type
 from osdsc.spark.rows import Rows, RowSample, mapped_rows
-from osdsc.spark.search import Check, Copies, Lists, Nodes, Probes, Searched, with_copies
+from osdsc.spark.search import Check, Copies, Lists, Nodes, Probes, Searched, is_among, with_copies
 from osdsc.spark.sizing import block_count
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def search_block(
         homes = np.where(stayed, np.take_along_axis(homes, places, 1), regions[other.address])
         best = merged
     if best is not None:
-        nodes, owned = own.nodes, np.isin(probes.rows, own.nodes.members)
+        nodes, owned = own.nodes, is_among(probes.rows, own.nodes.members)
         neighbors = best.without(nodes.rows)
         homes = np.take_along_axis(homes, _places(neighbors, best), 1)
         nearest = own.inverted.search(probes.points, k + 1)
@@ -130,7 +130,7 @@ def _places(some: Neighbors, among: Neighbors) -> np.ndarray:
 
 
 def _sketches(wanted: NDArray[np.int64], found: Found) -> tuple[np.ndarray, np.ndarray]:
-    some = np.flatnonzero(np.isin(found.lists.nodes.rows, wanted))
+    some = np.flatnonzero(is_among(found.lists.nodes.rows, wanted))
     return found.lists.nodes.rows[some], sketch(found.points[some])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph.coarsen import coarsen
-from osdsc.labels.communities import Communities, falling_resolutions, reshuffled
+from osdsc.labels.communities import Communities, falling_resolutions, own_resolution, reshuffled
 from osdsc.labels.judge import Evidence, Judge, Origin, partition_values
 from osdsc.labels.merging import average_linkage, merge_tree
 from osdsc.labels.polish import carry_down, polish
@@ -91,7 +91,7 @@ class _Generators:
         tries = min(affordable, _MOST_TRIES) * bool(found.resolution)
         rng = np.random.default_rng([self.problem.seed, 1])
         others = [reshuffled(self.graph, found.resolution * 2 ** (turn / tries), rng) for turn in range(tries)]
-        return [candidate for start in (found, *others) for candidate in self._linked(start)]
+        return [candidate for start in (found, *others) for candidate in self._linked(start.labels)]
 
     def by_aggregation(self) -> list[Candidate]:
         """Groups of about equal volume. Unlike eigenvectors, they are not used up by many small islands."""
@@ -106,8 +106,8 @@ class _Generators:
 
     def by_ward(self) -> list[Candidate]:
         rows, tree = self.problem.ward
-        labels, hierarchy = settled(self.graph, rows, tree.cut(self.k)), self.problem.hierarchy
-        return self._judged("ward", labels, lambda: polish(hierarchy.graphs[0], labels[hierarchy.ancestors()]), "ward")
+        labels = settled(self.graph, rows, tree.cut(self.k))
+        return self._judged("ward", labels, partial(self.problem.settled_finely, labels), "ward")
 
     def by_mixture(self, start: NDArray[np.int32]) -> list[Candidate]:
         """For clusters that overlap, where a small graph's valleys are mostly noise."""
@@ -117,16 +117,19 @@ class _Generators:
             return self._judged("mixture", labels, lambda: mixture.labels(sample.points), "mixture")
         return self._judged("mixture", labels, lambda: carry_down(hierarchy, labels), "mixture")
 
-    def _linked(self, found: Communities) -> list[Candidate]:
-        labels = merge_tree(self.graph, found.labels, average_linkage, self.k).cut(self.k)
-        return self._of_graph("communities", labels, found.resolution)
+    def _linked(self, groups: NDArray[np.int32]) -> list[Candidate]:
+        labels = merge_tree(self.graph, groups, average_linkage, self.k).cut(self.k)
+        return self._of_graph("communities", labels, by_modularity=True)
 
     def _merged(self, name: str, groups: NDArray[np.int32]) -> list[Candidate]:
-        tree = merge_tree(self.graph, groups, self.judge.merge_costs(groups), self.k)
-        return self._of_graph(name, tree.cut(self.k))
+        labels = merge_tree(self.graph, groups, self.judge.merge_costs(groups), self.k).cut(self.k)
+        return self._of_graph(name, labels, by_modularity=self.problem.context.is_given)
 
-    def _of_graph(self, name: str, labels: NDArray[np.int32], resolution: float = 0) -> list[Candidate]:
-        labels = polish(self.graph, labels, resolution=resolution)
+    def _of_graph(self, name: str, labels: NDArray[np.int32], by_modularity: bool) -> list[Candidate]:
+        resolution = 0.0
+        for _ in range(1 + by_modularity):  # Better boundaries show the resolution better.
+            resolution = own_resolution(self.graph, labels) if by_modularity else 0.0
+            labels = polish(self.graph, labels, resolution=resolution)
         return self._judged(name, labels, lambda: carry_down(self.problem.hierarchy, labels, resolution), "graph")
 
     def _judged(

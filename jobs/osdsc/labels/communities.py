@@ -36,6 +36,17 @@ def falling_resolutions(graph: Graph, resolution: float, step: float = 2) -> Ite
         resolution /= step
 
 
+def own_resolution(graph: Graph, labels: NDArray[np.int32]) -> float:
+    """The resolution at which modularity is the likelihood of clusters as dense as these (Newman, 2016)."""
+    groups = contract(graph, labels)
+    whole = groups.volumes.sum()
+    cut, chance = groups.weights.sum(dtype=np.float64) / whole, np.square(groups.volumes / whole).sum()
+    if not 0 < cut < 1 - chance:
+        return 1.0
+    inside, between = (1 - cut) / chance, cut / (1 - chance)
+    return float((inside - between) / np.log(inside / between))
+
+
 def reshuffled(graph: Graph, resolution: float, rng: np.random.Generator) -> Communities:
     """Other communities, from visiting the nodes in another order."""
     places = rng.permutation(graph.n_nodes).astype(np.int32)

@@ -15,7 +15,7 @@ from osdsc.labels.judge import Context
 from osdsc.labels.merging import Tree
 from osdsc.labels.mixture import Mixture, fit_mixture, mixture_work
 from osdsc.labels.polish import polish
-from osdsc.labels.smoothing import smoothed, ward_tree
+from osdsc.labels.smoothing import STEPS, settled, smoothed, ward_tree
 from osdsc.runtime.grouping import group_means
 from osdsc.spectrum import NO_SPECTRUM, Spectrum
 
@@ -109,3 +109,11 @@ class Problem:
         """The smoothed features, and their tree."""
         rows = smoothed(self.graph, self.features)
         return rows, ward_tree(self.graph, rows, 1)
+
+    def settled_finely(self, labels: NDArray[np.int32]) -> NDArray[np.int32]:
+        """For the finest nodes. Where all their features are at hand, they settle again, which undoes chance merges."""
+        graph, labels = self.hierarchy.graphs[0], labels[self.hierarchy.ancestors()]
+        if self.hierarchy.parents and len(self.sample.nodes) == graph.n_nodes:
+            moved = settled(graph, smoothed(graph, self.sample.points, STEPS // 2), labels)
+            labels = moved if np.bincount(moved, minlength=labels.max() + 1).all() else labels
+        return polish(graph, labels)

@@ -14,18 +14,18 @@ from osdsc.runtime.grouping import group_means
 from osdsc.runtime.kernels import FloatRows, Ints, OutDoubles, helper, kernel
 from osdsc.spectrum.multilevel import walk
 
-_STEPS = 12  # Among single rows. A node of many has done part of the averaging.
+STEPS = 12  # Among single rows. A node of many has done part of the averaging.
 _LIFT = 4.0
 
 
-def smoothed(graph: Graph, features: NDArray[np.float32]) -> NDArray[np.float32]:
+def smoothed(graph: Graph, features: NDArray[np.float32], steps: int = STEPS) -> NDArray[np.float32]:
     """Rows of unit length, since averaging draws a node of mixed neighbours towards the centre.
 
     Directions alone say little in few dimensions, so there the rows are first lifted far off the centre.
     """
     shares = graph.volumes / graph.volumes.sum()
     rows = features - shares @ features
-    rows = walk(graph, rows / (np.abs(rows).max() or 1), max(round(_STEPS / np.sqrt(graph.sizes.mean())), 2))
+    rows = walk(graph, rows / (np.abs(rows).max() or 1), max(round(steps / np.sqrt(graph.sizes.mean())), 2))
     some = rows[:: len(rows) // 512 + 1]
     covariance = some.T @ some / len(some)
     variance = np.trace(covariance) or 1.0

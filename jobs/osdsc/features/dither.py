@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.runtime.sampling import middle_of
+
 _QUERIES = 64
 _HARMLESS_STEP = 0.4  # Of the reach of a list. A step of twice this is filled whole.
 _REAL_GAP = 4.0  # Times the spread of the widest other column. No more of a step than this is filled.
@@ -71,7 +73,7 @@ def expected_reach(sample: np.ndarray, n_rows: int, n_neighbors: int) -> float:
     if len(sample) <= n_neighbors + 1:
         return np.inf
     queries = slice(None, None, len(sample) // _QUERIES + 1)
-    sample = sample - np.median(sample[queries], axis=0).astype(np.float64)
+    sample = sample - middle_of(sample).astype(np.float64)
     lengths = np.einsum("ij,ij->i", sample, sample)
     squared = lengths[queries, None] - 2 * sample[queries] @ sample.T + lengths
     squared[squared <= 1e-12 * lengths[queries, None]] = np.inf  # Equal rows become one node.

@@ -11,12 +11,11 @@ from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.dither import Steps, dither, find_steps
 from osdsc.features.reshaping import Reshaping, fit_reshaping, reshaped_scales
 from osdsc.runtime.file_rows import kept_rows
+from osdsc.runtime.sampling import SAMPLE_ROWS, middle_of, spaced
 from osdsc.runtime.threads import in_blocks
 from osdsc.runtime.wording import counted
 from osdsc.settings import Clustering
 
-_SAMPLE_ROWS = 4096
-_MEDIAN_ROWS = 511
 _BLOCK_VALUES = 2**18
 
 
@@ -134,7 +133,7 @@ def _are_tame(points: NDArray[np.number]) -> bool:
 
 def sample_rows(n_rows: int, settings: Clustering) -> NDArray[np.int64]:
     """The rows that the map is fitted on. They depend on the row count and the seed alone."""
-    return np.sort(np.random.default_rng(settings.seed).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
+    return np.sort(np.random.default_rng(settings.seed).choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
 
 
 def scoring_space(rows: Matrix, settings: Clustering, columns: Columns = NO_COLUMNS) -> FeatureMap:
@@ -158,10 +157,10 @@ def fit_feature_map(rows: Matrix, settings: Clustering, columns: Columns = NO_CO
 def _fit_dense(sample: NDArray[np.number], settings: Clustering, columns: Columns) -> FeatureMap:
     cosine, reshaping = settings.metric == "cosine", fit_reshaping(sample, columns, settings)
     rows = FeatureMap(cosine, reshaping=reshaping)._shift(sample)
-    center = np.median(some := rows[:: len(rows) // _MEDIAN_ROWS + 1], axis=0)
+    center = middle_of(rows)
     scales = None if cosine else reshaped_scales(rows, reshaping, columns, settings)
     if scales is None and settings.sigma is None and settings.gamma is None:
-        spread = float(np.median([np.abs(np.subtract(row, center, dtype=np.float64)).max() for row in some]))
+        spread = float(np.median([np.abs(np.subtract(row, center, dtype=np.float64)).max() for row in spaced(rows)]))
         if spread and not SAFE_SPREADS[0] < spread < SAFE_SPREADS[1]:
             scales = np.full(len(center), spread)
     axes = None

@@ -12,9 +12,9 @@ from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap, fit_feature_map, sample_rows
 from osdsc.runtime.file_rows import kept_rows
 from osdsc.runtime.grouping import take
+from osdsc.runtime.sampling import SAMPLE_ROWS, middle_of
 from osdsc.settings import Clustering
 
-_WEIGHED_ROWS = 2**14
 _UNROUNDED_VALUES = 2**23
 _HARMLESS_ERROR = 0.15  # Of the reach of a list. It falls in no one direction, so it shifts a distance by far less.
 
@@ -53,7 +53,7 @@ def to_nodes(
     rows: Matrix, settings: Clustering, columns: Columns = NO_COLUMNS, weights: NDArray[np.float64] | None = None
 ) -> Nodes:
     rows = in_working_form(rows)
-    weighed = rows if weights is None or is_sparse(rows) else rows[as_repeats(weights, _WEIGHED_ROWS)]
+    weighed = rows if weights is None or is_sparse(rows) else rows[as_repeats(weights, 4 * SAMPLE_ROWS)]
     feature_map = fit_feature_map(weighed, settings, columns)
     middle = None
     if not feature_map.sparse:
@@ -84,7 +84,7 @@ def _middle_for_rounding(
     if not (is_searched_by_cells and rounding.is_wide(width) and n_rows * width > _UNROUNDED_VALUES):
         return None
     points = feature_map.apply(sample)
-    middle = np.median(points[:: len(points) // 256 + 1], axis=0)
+    middle = middle_of(points)
     errors = rounding.errors(rounding.rounded(lambda start, stop: points[start:stop], len(points), middle))
     reach = expected_reach(points, n_rows, settings.neighbor_count(n_rows))
     return middle if np.quantile(errors, 0.995) < _HARMLESS_ERROR * reach < np.inf else None

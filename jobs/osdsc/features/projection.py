@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from osdsc.runtime import simd
 from osdsc.runtime.kernels import FloatRows, Floats, OutFloatRows, kernel
+from osdsc.runtime.sampling import pulled_in
 from osdsc.runtime.simd import LANES
 from osdsc.runtime.threads import in_blocks
 
 _KEPT_VARIANCE = 0.86
 _MIN_WIDTH = 63  # With the leftover length, four whole vectors.
-_FAR = 3.0  # Median lengths.
 _CLEAR = 1.2  # The ratio of two variances that chance does not explain.
 _SPARE_AXES = 4  # For signal that lies just under the noise.
 _BLOCK_AXES = 256
@@ -26,10 +26,7 @@ def principal_axes(centered: NDArray[np.float64], width: int | None) -> NDArray[
     most = min(dims, n // 2) // 2 - 1
     if (width or 0) >= dims or (width is None and most <= _SPARE_AXES):
         return None
-    # Far rows are pulled in, or one wild cell would own the first axis and drown the rest in rounding error.
-    lengths = np.sqrt(np.einsum("ij,ij->i", centered, centered))
-    reach = _FAR * np.median(lengths) or lengths.max() or 1.0
-    sample = centered / np.maximum(lengths, reach)[:, None]
+    sample = pulled_in(centered)[0]
     del centered
     sample -= sample.mean(axis=0)
     total, rank = float(np.vdot(sample, sample)) or 1.0, max(_BLOCK_AXES, 2 * (width or 0))

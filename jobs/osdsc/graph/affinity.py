@@ -9,6 +9,7 @@ from osdsc.errors import InputError
 from osdsc.graph import Graph
 from osdsc.neighbors import Neighbors
 from osdsc.runtime.kernels import FloatRows, IntRows, Longs, OutFloats, OutIntRows, OutInts, OutLongs, kernel
+from osdsc.runtime.sampling import SAMPLE_ROWS, spaced
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
 
@@ -35,7 +36,7 @@ class KernelScale(NamedTuple):
 
 def typical_scale(distances: NDArray[np.float32]) -> KernelScale:
     """From any sample of the rows' squared neighbour distances. The dimension is Levina and Bickel's estimate."""
-    sample = np.clip(distances[:: len(distances) // 2**12 + 1], 1e-30, 1e37).astype(np.float64)
+    sample = np.clip(spaced(distances, SAMPLE_ROWS), 1e-30, 1e37).astype(np.float64)
     spread = np.log(sample[:, -1:] / sample).sum(axis=1) / max(sample.shape[1] - 1, 1)
     return KernelScale(float(np.sqrt(np.median(sample[:, -1]))), 2 / max(float(np.median(spread)), 1e-9))
 
@@ -90,8 +91,7 @@ def node_volumes(degrees: NDArray[np.float64], counts: NDArray[np.float64]) -> N
     """Degrees, but a node of many equal rows has their volume even far from all others, as if they were neighbours."""
     if not len(counts) or counts.max() == 1:
         return degrees
-    sample = slice(None, None, len(counts) // 2**12 + 1)
-    return np.maximum(degrees, (counts - 1) * np.median(degrees[sample] / counts[sample]))
+    return np.maximum(degrees, (counts - 1) * np.median(spaced(degrees) / spaced(counts)))
 
 
 def count_factors(counts: NDArray[np.float64], other_counts: NDArray[np.float64]) -> NDArray[np.float32]:
@@ -101,7 +101,7 @@ def count_factors(counts: NDArray[np.float64], other_counts: NDArray[np.float64]
 
 def check_kernel(weights: NDArray[np.float32], typical: KernelScale, settings: Clustering) -> None:
     """Refuse a given width that leaves most rows without an edge. A sample of the weights will do."""
-    if (settings.gamma or settings.sigma) and np.median(weights[:: len(weights) // 2**14 + 1, 0]) <= _FLOOR:
+    if (settings.gamma or settings.sigma) and np.median(spaced(weights)[:, 0]) <= _FLOOR:
         given = f"gamma={settings.gamma:g}" if settings.gamma else f"sigma={settings.sigma:g}"
         raise InputError(
             f"{given} makes almost every affinity zero, since neighbours are about {typical.reach:.3g} apart; "

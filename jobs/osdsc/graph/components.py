@@ -15,6 +15,7 @@ from osdsc.graph.coarsen import SOLVED_NODES, from_edges
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.search import find_neighbors
 from osdsc.runtime.kernels import Ints, Longs, OutInts, helper, kernel
+from osdsc.runtime.sampling import spaced
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
 
@@ -96,7 +97,7 @@ def from_neighbors(
 
 def _before_jump(squared_distances: NDArray[np.float32]) -> int:
     """The lists' length, or if most of them jump from a small group to far others, one that stays in those groups."""
-    sample = squared_distances[:: len(squared_distances) // _SAMPLE_RANGE[0] + 1]
+    sample = spaced(squared_distances)
     jumps = sample[:, 2:] / _JUMP**2 > sample[:, 1:-1]
     jumps = jumps[jumps.any(axis=1)]
     return 2 + int(np.quantile(jumps.argmax(axis=1), 1 / 4)) if 2 * len(jumps) > len(sample) else sample.shape[1]

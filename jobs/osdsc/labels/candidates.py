@@ -20,7 +20,7 @@ from osdsc.runtime.threads import each
 from osdsc.spectrum.solve import surplus_count
 
 _MOST_TRIES = 8
-_MERGING_WORK = 1000  # For each edge: the Lanczos steps of every close pair, in every round.
+_MERGING_WORK = 5000  # For each edge: the Lanczos steps of every close pair, in every round.
 
 
 class Candidate(NamedTuple):
@@ -58,15 +58,14 @@ class _Generators:
         yield self.by_communities
         if self.can_merge and not self.problem.has_short_lists:
             yield self.by_aggregation
-            n_vectors = self.problem.spectrum.vectors.shape[1]
-            counts = {self.k, min(self.surplus, n_vectors)}
-            yield from (
-                partial(self.by_eigenvectors, count) for count in sorted(counts) if self.k <= count <= n_vectors
-            )
+        n_vectors = self.problem.spectrum.vectors.shape[1]
+        counts = {self.k, min(self.surplus, n_vectors) * self.can_merge}
+        yield from (partial(self.by_eigenvectors, count) for count in sorted(counts) if self.k <= count <= n_vectors)
 
     def from_features(self) -> Iterator[Callable[[], list[Candidate]]]:
-        if self.problem.can_smooth:
-            yield self.by_ward
+        if self.problem.smoothings:
+            self.problem.features  # noqa: B018  # Worked out once, before the threads need them.
+        yield from (partial(self.by_ward, steps) for steps in self.problem.smoothings)
 
     def by_communities(self) -> list[Candidate]:
         """The fewest communities of high modularity that are k or more, merged down to k."""
@@ -104,8 +103,8 @@ class _Generators:
             "k eigenvectors" if count == self.k else "more eigenvectors", self.problem.spectral_groups(count)
         )
 
-    def by_ward(self) -> list[Candidate]:
-        rows, tree = self.problem.ward
+    def by_ward(self, steps: int) -> list[Candidate]:
+        rows, tree = self.problem.ward(steps)
         labels = settled(self.graph, rows, tree.cut(self.k))
         return self._judged("ward", labels, partial(self.problem.settled_finely, labels), "ward")
 

@@ -104,7 +104,7 @@ def trees(problem: Problem) -> list[Source]:
         return [linked(problem, problem.spectral_groups(int(gaps.argmax()) + 2))] if len(gaps) else []
 
     def by_ward() -> list[Source]:
-        return [Source(problem, problem.ward[1].top(n_leaves), "ward")] if problem.can_smooth else []
+        return [Source(problem, problem.ward(steps)[1].top(n_leaves), "ward") for steps in problem.smoothings[:1]]
 
     views = problem, *problem.short_list_problems()
     jobs: list[Callable[[], list[Source]]] = [by_ward, *(partial(by_communities, view) for view in views), by_eigengap]
@@ -185,7 +185,7 @@ def with_mixtures(count: Count, cuts: Cuts, problem: Problem, most: int) -> Coun
     ks, points, tree = (
         [count.k, *rivals, rivals[-1] + 1],
         problem.sample.points[problem.sample.is_near],
-        problem.ward[1],
+        problem.ward(problem.smoothings[0])[1],
     )
     mixtures = each(lambda k: problem.mixture(tree.cut(k), k), ks)
     merits = np.array([mixture.merit(points) for mixture in mixtures])

@@ -1,6 +1,6 @@
 """One level of the graph, with what the generators of candidates share about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,20 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.graph.coarsen import Hierarchy
+from osdsc.graph.coarsen import Hierarchy, contract
 from osdsc.graph.components import Affinity
 from osdsc.labels import kmeans, renumber
 from osdsc.labels.judge import Context
 from osdsc.labels.merging import Tree
 from osdsc.labels.mixture import Mixture, fit_mixture, mixture_work
 from osdsc.labels.polish import polish
-from osdsc.labels.smoothing import STEPS, settled, smoothed, ward_tree
+from osdsc.labels.smoothing import settled, smoothed, ward_tree
 from osdsc.runtime.grouping import group_means
+from osdsc.runtime.sampling import middle_of, pulled_in
 from osdsc.spectrum import NO_SPECTRUM, Spectrum
 
-WORK_BUDGET = 2e9  # Multiply-adds that one generator may spend.
+WORK_BUDGET = 2.5e9  # Multiply-adds that one generator may spend.
 _SAMPLED_ROWS = 2**15
-_FAR = 3.0  # Times the median distance from the centre.
+_STEPS = (12, 4)
+_SAME_CUT = 1.1  # A cut that grows by more is of another partition than the one that was judged.
+_SMOOTHING_WORK = 16  # For each edge and feature.
 
 
 class Sample(NamedTuple):
@@ -43,6 +46,7 @@ class Problem:
     seed: int
     list_dimension: float
     has_short_lists: bool = False
+    _wards: dict[int, tuple[NDArray[np.float32], Tree]] = field(default_factory=dict)
 
     @property
     def graph(self) -> Graph:
@@ -71,9 +75,14 @@ class Problem:
         return polish(self.graph, renumber(groups))
 
     @property
-    def can_smooth(self) -> bool:
-        """Whether there are features, and the budget allows for Ward's tree of them."""
-        return self.affinity.origin == "rows" and 16 * len(self.graph.indices) * self.affinity.n_features <= WORK_BUDGET
+    def smoothings(self) -> list[int]:
+        """For how many steps to smooth the features, the usual first, as far as there are any and the budget allows.
+
+        Small clusters need few steps and large ones many. A node of many rows has done part of the averaging.
+        """
+        work = _SMOOTHING_WORK * len(self.graph.indices) * self.affinity.n_features
+        affordable = _STEPS[: int(WORK_BUDGET / (work + 1)) * (self.affinity.origin == "rows")]
+        return list(dict.fromkeys(max(round(steps / np.sqrt(self.graph.sizes.mean())), 2) for steps in affordable))
 
     @cached_property
     def sample(self) -> Sample:
@@ -82,12 +91,8 @@ class Problem:
         one_each[ancestors] = np.arange(len(ancestors))
         nodes = np.union1d(one_each, rng.choice(len(ancestors), min(_SAMPLED_ROWS, len(ancestors)), replace=False))
         points = self.affinity.locate(nodes)
-        points = np.subtract(points, np.median(points[:: len(points) // 512 + 1], axis=0), dtype=np.float32)
-        # Far rows are pulled in, or one wild cell would own every mean that it is part of.
-        lengths = np.sqrt(np.einsum("ij,ij->i", points, points, dtype=np.float64))
-        reach = _FAR * np.median(lengths) or lengths.max() or 1.0
-        points *= (1 / np.maximum(lengths, reach)).astype(np.float32)[:, None]
-        return Sample(nodes, points, ancestors[nodes], lengths <= reach)
+        points, is_near = pulled_in(np.subtract(points, middle_of(points), dtype=np.float32))
+        return Sample(nodes, points, ancestors[nodes], is_near)
 
     @cached_property
     def features(self) -> NDArray[np.float32]:
@@ -96,7 +101,7 @@ class Problem:
         return group_means(points, above, self.graph.n_nodes, self.hierarchy.graphs[0].volumes[nodes])[0]
 
     def can_fit_mixtures(self, n_components: int) -> bool:
-        return self.can_smooth and mixture_work(self.sample.points.shape, n_components) <= WORK_BUDGET
+        return bool(self.smoothings) and mixture_work(self.sample.points.shape, n_components) <= WORK_BUDGET
 
     def mixture(self, start: NDArray[np.int32], k: int) -> Mixture:
         """Grown from these labels of the nodes, or from k-means."""
@@ -104,16 +109,19 @@ class Problem:
         counts, rng = self.hierarchy.graphs[0].sizes[nodes[is_near]], np.random.default_rng(self.seed)
         return fit_mixture(points[is_near], counts, start[above[is_near]], k, rng)
 
-    @cached_property
-    def ward(self) -> tuple[NDArray[np.float32], Tree]:
-        """The smoothed features, and their tree."""
-        rows = smoothed(self.graph, self.features)
-        return rows, ward_tree(self.graph, rows, 1)
+    def ward(self, steps: int) -> tuple[NDArray[np.float32], Tree]:
+        """The features after one of the `smoothings`, and their tree."""
+        if steps not in self._wards:
+            rows = smoothed(self.graph, self.features, steps)
+            self._wards[steps] = rows, ward_tree(self.graph, rows, 1)
+        return self._wards[steps]
 
     def settled_finely(self, labels: NDArray[np.int32]) -> NDArray[np.int32]:
         """For the finest nodes. Where all their features are at hand, they settle again, which undoes chance merges."""
         graph, labels = self.hierarchy.graphs[0], labels[self.hierarchy.ancestors()]
-        if self.hierarchy.parents and len(self.sample.nodes) == graph.n_nodes:
-            moved = settled(graph, smoothed(graph, self.sample.points, STEPS // 2), labels)
-            labels = moved if np.bincount(moved, minlength=labels.max() + 1).all() else labels
-        return polish(graph, labels)
+        judged = polish(graph, labels)
+        if not self.hierarchy.parents or len(self.sample.nodes) < graph.n_nodes:
+            return judged
+        moved = polish(graph, settled(graph, smoothed(graph, self.sample.points, _STEPS[0] // 2), labels))
+        before, after = (contract(graph, some, int(labels.max()) + 1) for some in (judged, moved))
+        return moved if after.sizes.all() and after.weights.sum() <= _SAME_CUT * before.weights.sum() else judged

@@ -11,27 +11,34 @@ from osdsc.graph import Graph
 from osdsc.labels import kmeans
 from osdsc.labels.merging import Pairs, Tree, merge_tree
 from osdsc.runtime.grouping import group_means
-from osdsc.runtime.kernels import FloatRows, Ints, OutDoubles, helper, kernel
-from osdsc.spectrum.multilevel import walk
+from osdsc.runtime.kernels import Doubles, FloatRows, Floats, Ints, Longs, OutDoubles, OutFloatRows, helper, kernel
+from osdsc.runtime.sampling import spaced
+from osdsc.runtime.threads import in_blocks
 
-STEPS = 12  # Among single rows. A node of many has done part of the averaging.
 _LIFT = 4.0
 
 
-def smoothed(graph: Graph, features: NDArray[np.float32], steps: int = STEPS) -> NDArray[np.float32]:
+def smoothed(graph: Graph, features: NDArray[np.float32], steps: int) -> NDArray[np.float32]:
     """Rows of unit length, since averaging draws a node of mixed neighbours towards the centre.
 
     Directions alone say little in few dimensions, so there the rows are first lifted far off the centre.
     """
-    shares = graph.volumes / graph.volumes.sum()
-    rows = features - shares @ features
-    rows = walk(graph, rows / (np.abs(rows).max() or 1), max(round(steps / np.sqrt(graph.sizes.mean())), 2))
-    some = rows[:: len(rows) // 512 + 1]
-    covariance = some.T @ some / len(some)
-    variance = np.trace(covariance) or 1.0
-    dimension = 1 / (np.square(covariance / variance).sum() or 1.0)
-    rows = np.column_stack([rows, np.full(len(rows), _LIFT * np.sqrt(variance) / dimension)]).astype(np.float32)
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    rows = features - (graph.volumes / graph.volumes.sum()).astype(np.float32) @ features
+    rows /= np.abs(rows).max() or 1
+    for _ in range(steps):
+        rows = _averaged(graph, rows)
+    some = spaced(rows).astype(np.float64)
+    variance = np.vdot(some, some) / len(some) or 1.0
+    dimension = 1 / (np.square(some.T @ some / len(some) / variance).sum() or 1.0)
+    rows = np.column_stack([rows, np.full(len(rows), _LIFT * np.sqrt(variance) / dimension, np.float32)])
+    return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+
+
+def _averaged(graph: Graph, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Each node's row after one step of a random walk, which may stay inside the node."""
+    result = np.empty_like(rows)
+    in_blocks(lambda start, stop: _step(*graph.edges, graph.volumes, rows, start, stop, result), len(rows), 1024)
+    return result
 
 
 def ward_tree(graph: Graph, rows: NDArray[np.float32], fewest: int) -> Tree:
@@ -68,3 +75,19 @@ def _squared_distance(rows: FloatRows, one: int, other: int) -> np.float32:
 def _squared_distances(rows: FloatRows, ones: Ints, others: Ints, squared: OutDoubles) -> None:
     for pair in range(len(squared)):
         squared[pair] = _squared_distance(rows, ones[pair], others[pair])
+
+
+@kernel
+def _step(
+    indptr: Longs, indices: Ints, weights: Floats, volumes: Doubles, rows: FloatRows, start: int, stop: int,
+    result: OutFloatRows,
+) -> None:  # fmt: skip
+    for node in range(start, stop):
+        edges = range(indptr[node], indptr[node + 1])
+        staying = np.float32(1 - weights[edges.start : edges.stop].sum() / volumes[node])
+        for column in range(rows.shape[1]):
+            result[node, column] = staying * rows[node, column]
+        for edge in edges:
+            other, share = np.uint32(indices[edge]), np.float32(weights[edge] / volumes[node])
+            for column in range(rows.shape[1]):
+                result[node, column] += share * rows[other, column]

@@ -48,13 +48,6 @@ def refine(
     return values, vectors
 
 
-def walk(graph: Graph, rows: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
-    """Each node's row, averaged over where a random walk from it ends."""
-    for _ in range(steps):
-        rows = _step(graph, rows, -1.0, 1.0)
-    return rows
-
-
 def _solve_densely(graph: Graph, count: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     affinity, scale = graph.dense(), graph.volumes**-0.5
     values, vectors = np.linalg.eigh((np.diag(affinity.sum(axis=1)) - affinity) * scale * scale[:, None])

@@ -15,7 +15,7 @@ from osdsc.graph.coarsen import SOLVED_NODES, from_edges
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.search import find_neighbors
 from osdsc.runtime.kernels import Ints, Longs, OutInts, helper, kernel
-from osdsc.runtime.sampling import spaced
+from osdsc.runtime.sampling import SAMPLE_ROWS, spaced
 from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
 
@@ -23,15 +23,11 @@ Locate = Callable[[NDArray[np.int64]], NDArray[np.float32]]
 """Gives the mapped features of a row in each of some nodes, whose numbers ascend."""
 
 _BLOCK = 2**17
-_SAMPLE_RANGE = (1024, 8192)
-_MANY = 24
 _LINKS = 6
 _FALL = 1.5
 _STRENGTH = 0.02
 _WEAKEST = 1e-9
-_APART = 4.0
 _JUMP = 3.0
-_FAINT = 0.5  # Of the usual volume of a row.
 
 
 class Affinity(NamedTuple):
@@ -124,10 +120,8 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
     nodes = _sample_nodes(components, rng)
     points = np.ascontiguousarray(locate(nodes), np.float32)
     sources, targets, distances, spacing = _spanning_links(points, components[nodes])
-    n_spanning = len(distances)
-    reference = max(float(np.median(distances)) * (1 if len(distances) > _MANY else 0.4), spacing, 1e-30)
-    if len(distances) > _MANY:
-        # Many components are points of a larger picture, which one tree would trace too thinly.
+    n_spanning, reference = len(distances), max(float(np.median(distances)) / 2, spacing, 1e-30)
+    if n_spanning > _LINKS:  # Many components are points of a larger picture, which one tree would trace too thinly.
         delegates = np.unique(components[nodes], return_index=True)[1]
         order, (ids, lengths), _ = find_neighbors(points[delegates], Clustering(n_neighbors=_LINKS))
         sources = np.r_[sources, delegates[order].repeat(ids.shape[1])]
@@ -136,12 +130,7 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
     weak = _STRENGTH * np.maximum(np.minimum(reference / lengths, 1) ** _FALL, _WEAKEST)
     # A component that is no farther off than the sample's rows are from each other is apart only by accident.
     strong = np.minimum(spacing / lengths, 1) ** 4 * (np.arange(len(lengths)) < n_spanning)
-    # A tight clump has faint edges, and its link must be weak even beside those.
-    row_volumes = (np.bincount(components, graph.volumes) / np.bincount(components, graph.sizes))[components[nodes]]
-    usual = graph.volumes.sum() / graph.sizes.sum()
-    faintness = np.clip(np.minimum(row_volumes[sources], row_volumes[targets]) / (_FAINT * usual), 0.01, 1)
-    faintness[lengths < _APART * spacing] = 1  # Near-duplicates amid the data are no cluster.
-    weights = ((weak + strong) * usual * faintness**2).astype(np.float32)
+    weights = ((weak + strong) * graph.volumes.sum() / graph.sizes.sum()).astype(np.float32)
     sources, targets = nodes[np.r_[sources, targets]].astype(np.int32), nodes[np.r_[targets, sources]].astype(np.int32)
     links = from_edges(sources, targets, np.r_[weights, weights], graph.volumes, graph.sizes)
     places = graph.indptr[links.sources() + 1]
@@ -159,7 +148,7 @@ def _sample_nodes(components: NDArray[np.int32], rng: np.random.Generator) -> ND
     n = len(components)
     one_each = np.empty(components.max() + 1, np.int64)
     one_each[components] = np.arange(n)
-    count = int(np.clip(8 * len(one_each), *_SAMPLE_RANGE))
+    count = int(np.clip(8 * len(one_each), SAMPLE_ROWS // 4, 2 * SAMPLE_ROWS))
     return np.union1d(one_each, rng.choice(n, min(count, n), replace=False))
 
 

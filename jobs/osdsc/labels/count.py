@@ -53,6 +53,8 @@ class Splits(NamedTuple):
 
         here = ks - 1
         jumps = np.nan_to_num(mean_height(here, _WINDOW * ks) - mean_height(here // _WINDOW, here))
+        if self.context.has_short_lists:  # Under those, chance alone sets some speck apart.
+            jumps *= np.minimum(totals, 1)
         values = kept + tuning.jump_weight * jumps + tuning.eigengap_weight * self.eigengaps
         return values, mean_height((here / _RIVAL).astype(int), here), mean_height(here, (_RIVAL * ks).astype(int))
 

@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import embeddings
 import numpy as np
 from scipy import sparse
 
@@ -23,6 +24,10 @@ class Input(NamedTuple):
     @property
     def k(self) -> int:
         return int(self.truth.max()) + 1
+
+    @property
+    def title(self) -> str:
+        return f"{self.path.stem.rstrip('-0123456789')}, {len(self.truth):,} x {self.dims:,}"
 
     def points(self) -> Any:
         return sparse.load_npz(self.path) if self.path.suffix == ".npz" else np.load(self.path)
@@ -66,10 +71,19 @@ MAKERS: dict[str, Callable[..., Labelled]] = {
 }
 
 
+def embedded(kind: str, n: int, dtype: str = "float32", suffix: str = ".npy") -> Input:
+    """`embeddings` has a thousand clusters, and `entities` one for every fifty rows."""
+    truth = embeddings.classes(n, n // 50 if kind == "entities" else 1000)
+    embeddings.write(path := Path(SCRATCH.name, dtype, f"{kind}-{n}{suffix}"), truth, dtype)
+    return Input(path, truth, embeddings.DIMS)
+
+
 @cache
 def make(name: str) -> Input:
     """`mnist`, or a generator and a row count such as `moons:1000000`, saved as a file."""
     kind, *size = name.split(":")
+    if kind not in MAKERS:
+        return embedded(kind, int(size[0]))
     points, truth = MAKERS[kind](*map(int, size))
     path = Path(SCRATCH.name, name.replace(":", "-") + (".npz" if sparse.issparse(points) else ".npy"))
     if sparse.issparse(points):

@@ -1,10 +1,11 @@
 """What a user would run instead of `osdsc fit`:  python benchmarks/peer.py NAME POINTS K LABELS.npy
 
-lobpcg, amg     scikit-learn's SpectralClustering on 10 neighbours, with that solver
-faiss, kdtree   that search for 10 neighbours, then scipy's eigsh and scikit-learn's KMeans
-superkmeans     no spectral method, but the fastest k-means that we know of
+lobpcg, amg                  scikit-learn's SpectralClustering on 10 neighbours, with that solver
+faiss, kdtree, pynndescent   that search for 10 neighbours, then scipy's eigsh and scikit-learn's KMeans
+superkmeans, kmeans          no spectral methods: the fastest k-means that we know of, and scikit-learn's
+evoc                         EVoC, asked for about k clusters
 
-eigsh can miss copies of a repeated eigenvalue. On a graph of several components, the ARI of faiss and kdtree
+eigsh can miss copies of a repeated eigenvalue. On a graph of several components, the ARI of those that use it
 therefore shows that fault, and not the best that spectral clustering can do.
 """
 
@@ -23,6 +24,11 @@ def search(name: str, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         from scipy.spatial import KDTree
 
         distances, rows = KDTree(points).query(points, NEIGHBORS + 1, workers=-1)
+        return distances**2, rows
+    if name == "pynndescent":
+        from pynndescent import NNDescent
+
+        rows, distances = NNDescent(points, n_neighbors=NEIGHBORS + 1, random_state=0, n_jobs=-1).neighbor_graph
         return distances**2, rows
     import faiss
 
@@ -62,12 +68,27 @@ def superkmeans(name: str, points: np.ndarray, k: int) -> np.ndarray:
     return solver.assign_training_points(points, centers)
 
 
+def kmeans(name: str, points: np.ndarray, k: int) -> np.ndarray:
+    from sklearn.cluster import KMeans
+
+    return KMeans(k, random_state=0).fit_predict(points)
+
+
+def evoc(name: str, points: np.ndarray, k: int) -> np.ndarray:
+    from evoc import EVoC
+
+    return EVoC(approx_n_clusters=k, random_state=0).fit_predict(points)
+
+
 PEERS = {
     "lobpcg": scikit_learn,
     "amg": scikit_learn,
     "faiss": assembled,
     "kdtree": assembled,
+    "pynndescent": assembled,
     "superkmeans": superkmeans,
+    "kmeans": kmeans,
+    "evoc": evoc,
 }
 
 if __name__ == "__main__":

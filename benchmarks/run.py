@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from inputs import SCRATCH, Input, make
+from inputs import SCRATCH, Input, embedded, make
 from limits import limits
 from timing import LABELS, OSDSC, Run, call, finished, fit, header, process, row, scored
 
@@ -49,7 +49,7 @@ def rivals(data: Input) -> list[str]:
         return ["lobpcg"]
     if data.dims == 2:
         return ["amg", "kdtree"]
-    return ["kdtree" if data.dims <= 8 else "faiss", "lobpcg", *["amg"] * (data.dims <= 16)]
+    return ["kdtree" if data.dims <= 8 else "faiss", "amg" if data.dims <= 16 else "pynndescent", "lobpcg"]
 
 
 def fastest_peer(data: Input, our_seconds: float) -> list[str]:
@@ -72,8 +72,8 @@ def fastest_peer(data: Input, our_seconds: float) -> list[str]:
 def peers() -> None:
     # Untimed, so that neither side pays for its libraries' first import.
     fit(make("iris"))
-    for rival in ("amg", "faiss"):
-        run_peer(rival, make("iris"), 60)
+    for rival in ("amg", "faiss", "pynndescent"):
+        run_peer(rival, make("iris"), 600)
     header("input", "k", "osdsc, s", "MB", "recall", "ARI", "fastest peer", "s", "ARI", "times faster")
     for name in COMPARED:
         data = make(name)
@@ -81,17 +81,39 @@ def peers() -> None:
         verdict = fastest_peer(data, ours.seconds)
         recall = re.findall(r"recall +([\d.]+)", ours.output)[0]
         measured = [f"{ours.seconds:.1f}", f"{ours.megabytes:,.0f}", recall, f"{ours.ari:.3f}"]
-        row(f"{name.partition(':')[0]}, {len(data.truth):,} x {data.dims:,}", data.k, *measured, *verdict)
+        row(data.title, data.k, *measured, *verdict)
 
 
 def kmeans() -> None:
-    header("input", "k", "osdsc, s", "MB", "ARI", "SuperKMeans, s", "MB", "ARI")
-    run_peer("superkmeans", make("digits"), 60)
-    for name in ("mnist", "subspaces:500000", "topics:1000000"):
-        data = make(name)
-        runs = fit(data), run_peer("superkmeans", data, 3600)
-        cells = [cell for run in runs for cell in (f"{run.seconds:.1f}", f"{run.megabytes:,.0f}", f"{run.ari:.3f}")]
-        row(f"{name.partition(':')[0]}, {len(data.truth):,} x {data.dims:,}", f"{data.k:,}", *cells)
+    names = {"superkmeans": "SuperKMeans", "kmeans": "scikit-learn's k-means", "evoc": "EVoC"}
+    for rival in names:
+        run_peer(rival, make("digits"), 600)
+    header("input", "k", "osdsc", *names.values())
+    for name in ("mnist", "subspaces:500000", "topics:1000000", "embeddings:1000000", "entities:500000"):
+        ours = fit(data := make(name))
+        limit = PATIENCE * ours.seconds
+        runs = [ours, *(run_peer(rival, data, limit) for rival in names)]
+        cells = [f"{run.seconds:.1f} s, ARI {run.ari:.3f}" if run else f"over {limit:.0f} s" for run in runs]
+        row(data.title, f"{data.k:,}", *cells)
+
+
+def any_k() -> None:
+    header("`-k`, on embeddings, 1,000,000 x 384", "s", "MB")
+    for k in ("100", "1000", "34,1000", "auto", "10000", "100000"):
+        run = finished([*OSDSC, "fit", make("embeddings:1000000").path, "-k", k, "-o", LABELS.with_suffix(".parquet")])
+        row(f"`{k}`", f"{run.seconds:.1f}", f"{run.megabytes:,.0f}")
+
+
+def memory() -> None:
+    header("embeddings, rows x 384", "file", "its MB", "s", "ARI", "peak MB", "bound")
+    forms = [(10**6, dtype, suffix) for suffix in (".npy", ".parquet") for dtype in ("float32", "float16", "int8")]
+    for n, dtype, suffix in [*forms, (10**7, "float16", ".npy")]:
+        run = fit(data := embedded("embeddings", n, dtype, suffix))
+        bound = 400 + n * (500 + 2 * int(re.findall(r"onto (\d+)", run.output)[0])) / 1e6
+        sizes = [f"{size:,.0f}" for size in (data.path.stat().st_size / 1e6, run.megabytes, bound)]
+        row(f"{n:,}", f"{suffix}, {dtype}", sizes[0], f"{run.seconds:.1f}", f"{run.ari:.3f}", *sizes[1:])
+        data.path.unlink()
+    make.cache_clear()
 
 
 def scaling() -> None:
@@ -196,6 +218,9 @@ SECTIONS = {
     **{
         section.__name__: section for section in (peers, kmeans, scaling, commands, libraries, methods, startup, limits)
     },
+    "any-k": any_k,
+    "memory": memory,
+    "serial": partial(script, "serial.py"),
     "readers": partial(script, "readers.py", "--megabytes", "1000"),
     "scale-out": partial(script, "scale_out.py"),
 }

@@ -24,7 +24,7 @@ from osdsc.settings import Clustering
 
 Result = TypeVar("Result")
 
-INPUTS = ("mnist", "fashion-mnist", "subspaces:200000", "blobs:400000", "moons:1000000")
+INPUTS = ("mnist", "fashion-mnist", "embeddings:300000", "blobs:400000", "moons:1000000")
 SEARCHES = {"default": Clustering(), **{f"{n} probes": Clustering(search="cells", probes=n) for n in (3, 6, 12, 24)}}
 
 
@@ -40,11 +40,13 @@ def measure(name: str) -> None:
     points, cells = nodes.points, [f"{seconds:.2f} s"]
     # Not the rows that the search checks itself on, which have set its probes.
     judged, k = np.arange(0, len(points), len(points) // 1000 + 1), Clustering().neighbor_count(len(points))
-    answers = ExactNeighbors(judged, exact.nearest(points, points[judged], k + 1).without(judged))
+    floats = nodes.feature_map.apply(rows)[np.unique(nodes.of_usable, return_index=True)[1]]  # Never rounded.
+    answers = ExactNeighbors(judged, exact.nearest(floats, floats[judged], k + 1).without(judged))
     for settings in SEARCHES.values():
         (order, neighbors, _), seconds = timed(partial(find_neighbors, points, settings))
-        cells.append(f"{answers.recall(neighbors.squared_distances[inverse(order)[judged]]):.3f} in {seconds:.2f} s")
-    row(name, f"{points.shape[0]:,} x {points.shape[1]}", *cells)
+        squared = np.square(floats[order[neighbors.ids[inverse(order)[judged]]]] - floats[judged, None]).sum(axis=2)
+        cells.append(f"{answers.recall(squared):.3f} in {seconds:.2f} s")
+    row(name, f"{len(floats):,} x {floats.shape[1]}", *cells)
 
 
 if __name__ == "__main__":

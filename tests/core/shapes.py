@@ -223,6 +223,7 @@ HARD = {
     "ten clusters of ten": lambda rng: tiny_clusters(rng, 10, 10),
     "two bumps on a line": lambda rng: bumps(rng, 40_000, 2),
     "four bumps on a line": lambda rng: bumps(rng, 3000, 4),
+    "two long stripes": lambda rng: stripes(rng, 2, 300, 6, rng.random),
     "seventy blobs on a grid": lambda rng: grid(rng, 70, 80),
     "a yes or no column": lambda rng: with_flag(rng, 20_000),
     "a rating column": with_rating,
@@ -234,6 +235,5 @@ HARD = {
 GOALS = {
     "three hundred touching clusters": touching,
     "five small segments": segments,
-    "two long stripes": lambda rng: stripes(rng, 2, 300, 6, rng.random),
     "moons in as much noise": moons_in_noise,
 }

@@ -247,3 +247,17 @@ def test_boundaries_of_a_large_graph_move_in_blocks_whatever_the_threads(is_shuf
     np.testing.assert_array_equal(*found)
     assert (found[0] == truth).mean() > 0.995
     assert (found[0] == 64).any()
+
+
+def test_uniform_noise_is_one_cluster_though_short_lists_set_specks_apart():
+    assert [fit(np.random.default_rng(seed).random((2500, 2)), "auto").labels.max() for seed in range(12)] == [0] * 12
+
+
+def test_auto_finds_a_speck_beside_a_large_blob(rng):
+    points, truth = blobs(rng, [20_000, 20], 2, apart=30)
+    assert ari(fit(points, "auto"), truth) == 1
+
+
+def test_two_weak_communities_are_not_torn_by_the_resolution_that_found_them(rng):
+    matrix, truth = communities(rng, [1200, 300], 0.028, 0.005)
+    assert ari(fit_graph(matrix, 2), truth) > 0.8

@@ -128,6 +128,7 @@ def join_components(graph: Graph, components: NDArray[np.int32], locate: Locate,
         targets, distances = np.r_[targets, delegates[order[ids.ravel()]]], np.r_[distances, lengths.ravel()]
     lengths = np.maximum(distances, 1e-30, dtype=np.float64)
     weak = _STRENGTH * np.maximum(np.minimum(reference / lengths, 1) ** _FALL, _WEAKEST)
+    weak *= max(spacing / reference, _WEAKEST) ** (1 / 8)  # Even the usual link is weaker where all are long.
     # A component that is no farther off than the sample's rows are from each other is apart only by accident.
     strong = np.minimum(spacing / lengths, 1) ** 4 * (np.arange(len(lengths)) < n_spanning)
     weights = ((weak + strong) * graph.volumes.sum() / graph.sizes.sum()).astype(np.float32)

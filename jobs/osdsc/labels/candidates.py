@@ -20,7 +20,7 @@ from osdsc.runtime.threads import each
 from osdsc.spectrum.solve import surplus_count
 
 _MOST_TRIES = 8
-_MERGING_WORK = 5000  # For each edge: the Lanczos steps of every close pair, in every round.
+_MERGING_WORK = 4000  # For each edge: the Lanczos steps of every close pair, in every round.
 
 
 class Candidate(NamedTuple):

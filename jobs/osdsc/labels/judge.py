@@ -48,7 +48,7 @@ def _luck(boundaries: Boundaries, tuning: Tuning) -> NDArray[np.float64]:
 
 def heights(boundaries: Boundaries, context: Context, tuning: Tuning = TUNING) -> NDArray[np.float64]:
     """Each level over what an arbitrary cut could reach by chance: real boundaries are below 1."""
-    in_this_dimension = np.maximum(soft_step(context.list_dimension / tuning.line_dimension), tuning.line_floor)
+    in_this_dimension = soft_step(context.list_dimension / tuning.line_dimension)
     luck = _luck(boundaries, tuning) * tuning.short_list_luck**context.has_short_lists
     return boundaries.levels * luck / (tuning.arbitrary_level * in_this_dimension)
 

@@ -16,11 +16,12 @@ from osdsc.labels.merging import Tree
 from osdsc.labels.mixture import Mixture, fit_mixture, mixture_work
 from osdsc.labels.polish import polish
 from osdsc.labels.smoothing import settled, smoothed, ward_tree
+from osdsc.labels.tuning import TUNING
 from osdsc.runtime.grouping import group_means
 from osdsc.runtime.sampling import middle_of, pulled_in
 from osdsc.spectrum import NO_SPECTRUM, Spectrum
 
-WORK_BUDGET = 2.5e9  # Multiply-adds that one generator may spend.
+WORK_BUDGET = 2e9  # Multiply-adds that one generator may spend.
 _SAMPLED_ROWS = 2**15
 _STEPS = (12, 4)
 _SAME_CUT = 1.1  # A cut that grows by more is of another partition than the one that was judged.
@@ -101,7 +102,10 @@ class Problem:
         return group_means(points, above, self.graph.n_nodes, self.hierarchy.graphs[0].volumes[nodes])[0]
 
     def can_fit_mixtures(self, n_components: int) -> bool:
-        return bool(self.smoothings) and mixture_work(self.sample.points.shape, n_components) <= WORK_BUDGET
+        """Far rows are left out of a mixture, so they must be too few to be a cluster."""
+        if not self.smoothings or mixture_work(self.sample.points.shape, n_components) > WORK_BUDGET:
+            return False
+        return bool(self.sample.is_near.mean() > 1 - TUNING.small_share)
 
     def mixture(self, start: NDArray[np.int32], k: int) -> Mixture:
         """Grown from these labels of the nodes, or from k-means."""

@@ -105,7 +105,10 @@ def aggregate(
 def _typical_leak(graph: Graph) -> float:
     """The median share of a node's volume that leaves it."""
     nodes = np.arange(0, graph.n_nodes, graph.n_nodes // 128 + 1)
-    leaks = [graph.weights[graph.indptr[node] : graph.indptr[node + 1]].sum() for node in nodes]
+    starts, lengths = graph.indptr[nodes], graph.indptr[nodes + 1] - graph.indptr[nodes]
+    owners = np.arange(len(nodes)).repeat(lengths)
+    edges = np.arange(len(owners)) + (starts + lengths - np.cumsum(lengths))[owners]
+    leaks = np.bincount(owners, graph.weights[edges], len(nodes))
     return float(np.median(leaks / np.maximum(graph.volumes[nodes], 1e-300)))
 
 

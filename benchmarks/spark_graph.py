@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--mixing", type=float, default=0.25)
     parser.add_argument("--words", action="store_true", help="name the nodes by strings")
     parser.add_argument("--memory", default="1200m", help="for the driver's Python process")
-    parser.add_argument("--alone", action="store_true", help="also in one process, which takes 260 bytes an edge")
+    parser.add_argument("--alone", action="store_true", help="also in one process, which takes 300 bytes an edge")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         (source := Path(name, "edges")).mkdir()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from osdsc.spark import coarsening, exchange, pipeline, rows
+from osdsc.spark import coarsening, exchange, pipeline, rows, search
 
 
 class Context:
@@ -72,6 +72,7 @@ def without_jvm() -> Iterator[Any]:
     with (
         mock.patch.object(exchange, "_deliver", _deliver),
         mock.patch.object(rows, "gather", _gather),
+        mock.patch.object(search, "gather", _gather),
         mock.patch.object(pipeline, "gather", _gather),
         mock.patch.object(coarsening, "gather", _gather),
     ):

@@ -127,6 +127,7 @@ class Moves(NamedTuple):
     is_full: NDArray[np.bool_]  # No node may enter one.
     size_limits: np.ndarray  # The fewest rows that each may be left with, and the most.
     resolution: float = 0  # With one, the moves raise the modularity.
+    kept_share: float = 0.5  # Of its volume, which a cluster keeps.
 
     @classmethod
     def of(cls, labels: NDArray[np.int32], volumes: np.ndarray, sizes: np.ndarray, settings: Clustering) -> Moves:
@@ -136,7 +137,8 @@ class Moves(NamedTuple):
 
     def polish(self, graph: Graph, n_own: int, labels: NDArray[np.int32]) -> NDArray[np.int32]:
         """Of the first `n_own` nodes, which alone may move."""
-        moved = polish(graph, labels + 1, resolution=self.resolution, n_movable=n_own, totals=self.totals) - 1
+        rules: dict[str, Any] = {"resolution": self.resolution, "kept_share": self.kept_share, "totals": self.totals}
+        moved = polish(graph, labels + 1, n_movable=n_own, **rules) - 1
         return self.allowed(labels, moved)[:n_own]
 
     def allowed(self, labels: NDArray[np.int32], moved: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -17,7 +17,8 @@ from osdsc.levels import NO_LEVELS, Levels, shown
 from osdsc.spark.rows import gaps_of, row_uniforms
 
 _FEWEST_MEASURED = 4096
-_MEASURED_PER_CLUSTER = 64
+_MEASURED_PER_CLUSTER = (8, 64)  # With fewer, the silhouette comes out low.
+_MEASURED_VALUES = 2**26
 
 
 class Digest(NamedTuple):
@@ -32,7 +33,8 @@ class Digest(NamedTuple):
 
     def sample_at(self, rates: float | np.ndarray) -> Sample:
         """At one rate, or at a rate for each of the finest clusters."""
-        return self.sample.take(np.flatnonzero(self.uniforms < _row_rates(rates, self.sample.labels)))
+        kept = self.uniforms < _row_rates(rates, self.sample.labels)
+        return self.sample if kept.all() else self.sample.take(np.flatnonzero(kept))
 
     def score(
         self, rate: float, seed: int, budget: float, space: FeatureMap, levels: Levels = NO_LEVELS
@@ -46,7 +48,8 @@ class Digest(NamedTuple):
 
 def silhouette_rate(n_rows: int, n_features: int, n_clusters: int, budget: float) -> float:
     """The share of rows that the silhouette can use within its budget: all of them, when it can be exact."""
-    wanted = max(2 * math.sqrt(budget / (n_features + 100)), _FEWEST_MEASURED, _MEASURED_PER_CLUSTER * n_clusters)
+    for_clusters = np.clip(_MEASURED_VALUES / n_features, *(each * n_clusters for each in _MEASURED_PER_CLUSTER))
+    wanted = max(2 * math.sqrt(budget / (n_features + 100)), _FEWEST_MEASURED, float(for_clusters))
     return min(1.0, wanted / max(n_rows, 1))
 
 

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from osdsc.errors import InputError
-from osdsc.graph import Graph
-from osdsc.graph.coarsen import contract
 from osdsc.io import Source
 from osdsc.io.formats.edges import EdgeList
 from osdsc.io.table import skipped_notes
@@ -43,17 +41,6 @@ def fit_graph(
         fit = replace(cluster_given(shrunk.graph, settings, watch, nodes_per_edge), network=None)
         if shrunk.descent:
             with watch.stage("labels"):
-                labels = shrunk.carry_down(fit.labels, settings, _resolution(shrunk.graph, fit.labels))
+                labels = shrunk.carry_down(fit.labels, settings, by_modularity=True)
             fit = replace(with_labels(fit, labels), embedding=lambda: None, notes=shrunk.notes + fit.notes)
     return LabeledTable(trial, source, table, fit.labels, fit, fit.feature_map, fit.levels)
-
-
-def _resolution(graph: Graph, labels: np.ndarray) -> float:
-    """That at which modularity is the likelihood of communities as tight as these (Newman, 2016)."""
-    clusters = contract(graph, labels + 1)
-    shares = clusters.volumes / clusters.volumes.sum()
-    cut, chance = clusters.weights.sum(dtype=np.float64) / clusters.volumes.sum(), shares @ shares
-    if not 0 < cut < 1 - chance:
-        return 0.0
-    inside, outside = (1 - cut) / chance, cut / (1 - chance)
-    return float((inside - outside) / np.log(inside / outside))

@@ -252,7 +252,9 @@ def _solve_in_strips(
     node_rows, dimension = node_rows[shrunk.delegates()], sharded.typical_scale.dimension
     fit = revise(cluster_graph(shrunk.graph, dimension, found.features(node_rows, width), settings, watch), node_rows)
     with watch.stage("labels"):
-        fit = with_labels(fit, RowMap(row_nodes).spread(shrunk.carry_down(fit.labels, settings), -1))
+        fit = with_labels(
+            fit, RowMap(row_nodes).spread(shrunk.carry_down(fit.labels, settings, by_modularity=False), -1)
+        )
     return with_recall(replace(fit, embedding=lambda: None, notes=shrunk.notes + fit.notes), sharded.recall)
 
 

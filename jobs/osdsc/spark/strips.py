@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,6 @@ from osdsc.graph import Graph
 from osdsc.graph.affinity import node_volumes
 from osdsc.graph.coarsen import coarsen, from_edges
 from osdsc.graph.components import find_components
-from osdsc.labels import renumber
 from osdsc.result import Fit
 from osdsc.settings import Clustering
 from osdsc.spark.coarsening import Moves
@@ -32,7 +31,7 @@ from osdsc.spark.sizing import DRIVER_BYTES_PER_NODE, SOLVE_BYTES_PER_COARSE_EDG
 from osdsc.spectrum.solve import NODES_PER_CLUSTER
 
 if TYPE_CHECKING:
-    from pyspark import RDD
+    from pyspark import RDD, Broadcast
 
 STRIP_EDGES = 2**22
 _BYTES_PER_SENT_EDGE = 100  # On the driver, which lists it in both directions and then merges along it.
@@ -81,6 +80,10 @@ class Level:
     @property
     def n_edges(self) -> int:
         return int(self.lengths.sum(dtype=np.int64))
+
+    @cached_property
+    def shared_volumes(self) -> Broadcast[NDArray[np.float64]]:
+        return self.strips.context.broadcast(self.volumes)
 
     def each(self, work: Callable[[Any, Strip], Any], shared: Any, n_bytes: float) -> Iterator[Any]:
         """`work(shared, strip)` of each strip in order. The results come to about `n_bytes`."""
@@ -165,9 +168,15 @@ class Shrunk(NamedTuple):
             nodes = one_each[nodes]
         return nodes
 
-    def carry_down(self, labels: NDArray[np.int32], settings: Clustering, resolution: float = 0) -> NDArray[np.int32]:
+    def carry_down(self, labels: NDArray[np.int32], settings: Clustering, *, by_modularity: bool) -> NDArray[np.int32]:
+        resolution = 1.0 if by_modularity else 0.0
         for level, groups in self.descent:
-            labels = _polish(level, labels[groups], settings, resolution, _MOST_SWEEPS)
+            labels = labels[groups]
+            for _ in range(_MOST_SWEEPS):
+                before, (labels, likeliest) = labels, _sweep(level, labels, settings, resolution)
+                resolution = likeliest if by_modularity else 0.0
+                if np.count_nonzero(labels != before) <= _SETTLED * len(labels):
+                    break
         return labels
 
 
@@ -192,7 +201,8 @@ def shrink(level: Level, memory: int, settings: Clustering, keep: Keep) -> Shrun
         if len(groups) - groups.max() <= (1 - _LEAST_SHRINK) * n_linked:
             return Shrunk(_standing_in(level, thin), [(level, np.arange(len(groups), dtype=np.int32)), *descent], True)
         del thin
-        groups = renumber(_polish(level, groups, capped, 1, _GROUPING_SWEEPS))  # The other edges now get their say.
+        for _ in range(_GROUPING_SWEEPS):  # The other edges now get their say.
+            groups = _sweep(level, groups, capped, 1)[0]
         descent, level = [(level, groups), *descent], _contract(level, groups, keep)
     far, weights = level.edges(lambda _, strip: strip.edges, None, level.n_edges)[1:]
     indptr = np.r_[0, np.cumsum(level.lengths, dtype=np.int64)]
@@ -267,36 +277,51 @@ def pick_bridges(components: NDArray[np.int32], strip: Strip) -> Edges:
     return Edges(near[crossing[firsts[kept]]], far[crossing[firsts[kept]]], totals[kept].astype(np.float32) / 2)
 
 
-def _polish(
-    level: Level, labels: NDArray[np.int32], settings: Clustering, resolution: float, sweeps: int
-) -> NDArray[np.int32]:
-    """All strips move their nodes at once, until few do. Moves that would break a size limit are taken back."""
-    volumes = level.strips.context.broadcast(level.volumes)
-    for _ in range(sweeps):
-        moves: Moves | None = Moves.of(labels, level.volumes, level.sizes, settings)._replace(resolution=resolution)
-        narrow = labels.astype(np.min_scalar_type(-1 - int(labels.max())))
-        found = level.each(
-            lambda both, strip: move_nodes(both[0], both[1], volumes.value, strip), (moves, narrow), labels.nbytes
-        )
-        moved = np.concatenate([*found])
-        while moves:
-            moved = moves.allowed(labels, moved)
-            moves = moves.tightened(np.bincount(moved + 1, level.sizes, len(moves.totals)))
-        labels, n_moved = moved, int(np.count_nonzero(moved != labels))
-        if n_moved <= _SETTLED * len(labels):
-            break
-    return labels
+def _sweep(
+    level: Level, labels: NDArray[np.int32], settings: Clustering, resolution: float
+) -> tuple[NDArray[np.int32], float]:
+    """The labels after all strips have moved their nodes at once, and the resolution that suits those before.
+
+    Moves that would break a size limit, or empty a cluster, are taken back.
+    """
+    rules, volumes = Moves.of(labels, level.volumes, level.sizes, settings), level.shared_volumes
+    shared = rules._replace(resolution=resolution), labels.astype(np.min_scalar_type(-1 - int(labels.max())))
+    found = level.each(lambda both, strip: move_nodes(both[0], both[1], volumes.value, strip), shared, labels.nbytes)
+    parts, cuts = zip(*found, strict=True)
+    moved, moves = np.concatenate(parts), cast("Moves | None", rules)
+    while moves:
+        moved = moves.allowed(labels, moved)
+        moves = moves.tightened(np.bincount(moved + 1, level.sizes, len(moves.totals)))
+    return moved, _likeliest_resolution(rules.totals, sum(cuts))
 
 
-def move_nodes(moves: Moves, labels: np.ndarray, volumes: NDArray[np.float64], strip: Strip) -> NDArray[np.int32]:
-    """Nodes of other strips count only by their cluster, so one ghost stands for all of a cluster's."""
-    (_, far, weights), own, n_own, n_ghosts = strip.edges, strip.nodes, strip.rows.shape[0], len(moves.totals)
-    ends = labels[far].astype(np.int32) + np.int32(n_own + 1)
+def _likeliest_resolution(volumes: np.ndarray, cut: float) -> float:
+    """That at which modularity is the likelihood of communities as tight as these (Newman, 2016)."""
+    cut, chance = cut / volumes.sum(), volumes @ volumes / volumes.sum() ** 2
+    if not 0 < cut < 1 - chance:
+        return 1.0
+    inside, outside = (1 - cut) / chance, cut / (1 - chance)
+    return float((inside - outside) / np.log(inside / outside))
+
+
+def move_nodes(
+    moves: Moves, labels: np.ndarray, volumes: NDArray[np.float64], strip: Strip
+) -> tuple[NDArray[np.int32], float]:
+    """The strip's new labels, and the weight that the old ones cut.
+
+    Nodes of other strips count only by their cluster, so one ghost stands for all of a cluster's.
+    """
+    (near, far, weights), own, n_own, n_ghosts = strip.edges, strip.nodes, strip.rows.shape[0], len(moves.totals)
+    cut = float((weights * (labels[near] != (ends := labels[far]))).sum(dtype=np.float64))
+    ends = ends.astype(np.int32) + np.int32(n_own + 1)
     inside = np.flatnonzero((own.start <= far) & (far < own.stop))
     ends[inside] = far[inside] - own.start
     indptr, volumes = np.pad(strip.rows.indptr, (0, n_ghosts), "edge"), np.pad(volumes[own], (0, n_ghosts))
     graph = Graph(indptr.astype(np.int64), ends, weights, volumes, volumes)
-    return moves.polish(graph, n_own, np.r_[labels[own], np.arange(-1, n_ghosts - 1)].astype(np.int32))
+    if moves.resolution > 1:
+        # Small clusters then attract, and all strips would pour into the same. So each sees only its share of them.
+        moves = moves._replace(totals=moves.totals * volumes.sum() / moves.totals.sum(), kept_share=0)
+    return moves.polish(graph, n_own, np.r_[labels[own], np.arange(-1, n_ghosts - 1)].astype(np.int32)), cut
 
 
 def with_labels(fit: Fit, labels: NDArray[np.int32]) -> Fit:

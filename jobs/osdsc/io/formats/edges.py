@@ -21,7 +21,7 @@ from osdsc.io.table import Table
 from osdsc.runtime.memory import require_bytes
 from osdsc.runtime.wording import counted
 
-_BYTES_PER_EDGE = 260  # Measured on communities in no order, whose coarser graphs keep most of the edges.
+_BYTES_PER_EDGE = 300  # Measured on communities in no order, whose coarser graphs keep most of the edges.
 EDGES_PER_NODE = 10  # A guess, since only reading tells.
 _ROLE = re.compile(r"source|src|from|target|dst|to|\d|[\W_][abij]$|[\W_]")
 _WHOLE = r"^(0|[1-9]\d{0,17})$"

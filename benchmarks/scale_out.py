@@ -6,7 +6,7 @@
 
 `even` is 20 clusters of unequal size, each spread over its own 12 dimensions, and `skewed` has every other row in one
 tight clump instead. The script exits with 1 if a run misses a target: ARI 0.95, 2.5 GB for any one process when
-coarsening on Spark, and no more disk than the model says.
+coarsening on Spark, no more disk than the model says, and CPU time within 30% of what it says.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from osdsc.scores import score
 from osdsc.settings import Clustering
 from osdsc.spark import sizing
 
-FILE_ROWS, LEAST_ARI, MOST_BYTES = 100_000, 0.95, 2.5e9
+FILE_ROWS, LEAST_ARI, MOST_BYTES, MOST_ERROR = 100_000, 0.95, 2.5e9, 0.3
 EVEN = {"dims": 128, "sizes": tuple(range(10, 30)), "rank": 12, "spread": 0.35}
 KINDS = {"even": EVEN, "skewed": EVEN, "topics": {"dims": 384, "centers": 1000, "rank": 10, "spread": 0.25, "seed": 7}}
 
@@ -74,10 +74,12 @@ def main() -> None:
                 ari, model = score(run.labels, truth).ari, modelled(run, k, coarsen == "spark")
                 run.show(title := f"{kind}, {n_rows:,} rows, k = {k:,}, coarsen={coarsen}")
                 print(f"  ARI {ari:.4f}, recall {run.summary['recall']:.2f}")
-                print(f"  modelled: {model.task_seconds:.0f} s in tasks, {model.shuffle_bytes / 1e9:.2f} GB of disk")
+                spent = sum(seconds for role, seconds in run.cpu_seconds.items() if role != "other")
+                print(f"  {spent:.0f} CPU s; modelled {model.cpu_seconds:.0f}, and {model.shuffle_bytes / 1e9:.2f} GB")
                 missed = {
                     "accuracy": ari < LEAST_ARI and not options.k,
                     "memory": coarsen == "spark" and max(run.peak_bytes.values()) > MOST_BYTES,
+                    "modelled time": abs(model.cpu_seconds / spent - 1) > MOST_ERROR and not options.k,
                     "disk": run.disk_bytes > model.shuffle_bytes,
                 }
                 misses += [f"{title}: {target}" for target, is_missed in missed.items() if is_missed]

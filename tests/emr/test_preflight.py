@@ -7,6 +7,7 @@ import pytest
 
 from osdsc.features.feature_map import fit_feature_map
 from osdsc.settings import Clustering
+from osdsc.spark import sizing
 from osdsc_cli.emr.plan.package import pins
 from tests.fake_emr.network import default_subnets
 
@@ -144,3 +145,13 @@ def test_an_input_that_is_too_slow_to_sample_is_sized_for_all_its_columns(user, 
     monkeypatch.setattr("osdsc.io.sample._SECONDS", -1)
     user.config(data={"generate": {"kind": "blobs", "n": 100_000, "dims": 64}})
     assert user.json("run", "emr.yaml", "--dry-run")["launches"][0]["width"] == 64
+
+
+@pytest.mark.parametrize("data", [{"path": "in.edges", "graph": True}, {"path": "in.libsvm"}])
+def test_edges_and_sparse_rows_must_fit_the_workers_disks(user, monkeypatch, data):
+    (user.folder / "in.edges").write_text("".join(f"{node} {node + 1}\n" for node in range(400)))
+    (user.folder / "in.libsvm").write_text("".join(f"0 {row}:1\n" for row in range(1, 400)))
+    user.config(data=data)
+    user.run("--dry-run")
+    monkeypatch.setattr(sizing, "_STRIP_BYTES_PER_EDGE", 10**10)
+    assert "add workers or disk" in user.run("--dry-run", expect=2).stderr

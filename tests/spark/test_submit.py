@@ -127,4 +127,7 @@ def test_recommended_workers_hold_the_run_and_too_few_are_refused():
     assert not sizing.estimate(billion, node, workers).problems
     assert sizing.estimate(billion, node, workers).coarsens_on_spark
     assert "add workers or disk" in sizing.estimate(billion, node, 2).problems[0]
+    assert not sizing.planning_problems(billion, node)
+    assert "22 GiB of disk" in sizing.planning_problems(billion, node._replace(disk_gib=20))[0]
+    assert "more memory for each core" in sizing.estimate(billion, node._replace(memory_mib=12288), 999).problems[0]
     assert sizing.recommend_workers(sizing.Workload(10**5, 64), node) == 1

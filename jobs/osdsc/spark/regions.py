@@ -98,7 +98,7 @@ def plan_regions(
     rows = np.arange(len(points)) if distinct is None else distinct
     fewest = max(FEWEST_SAMPLED_PER_REGION, 4 * settings.neighbor_count(n_rows))
     n_regions = max(1, min(region_count(n_rows, points.shape[1]), len(rows) // fewest))
-    n_cells = cell_count(n_regions, len(rows))
+    n_cells = cell_count(n_regions, len(rows), points.shape[1])
     # A centre sits unduly close to the rows that it was trained on, so other rows judge the sizes and the halos.
     halves = np.array_split(rows[np.random.default_rng(settings.seed).permutation(len(rows))], 2)
     training, sample = (_Sample(points, half) for half in halves)

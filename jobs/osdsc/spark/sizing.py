@@ -12,10 +12,13 @@ _FEWEST_REGIONS = 4
 _BLOCK_VALUES = 2**21
 FEWEST_SAMPLED_PER_REGION = 96
 _SAMPLED_PER_REGION = (128, 576)  # The lower leaves room for equal and unusable rows.
-_CELLS_PER_REGION = _SAMPLED_PER_CELL = 24
+_CELLS_PER_REGION = (3, 24)
+_SAMPLED_PER_CELL = 24
+_CENTER_BYTES = 256 * MIB
 _FEWEST_SAMPLED = 2**14
 _PLANNING_BYTES = 256 * MIB
 TASK_BYTES = 1024 * MIB
+_REGION_TASK_BYTES = 700 * MIB  # of those, without the centres
 SOLVE_BYTES_PER_EDGE = 90
 SOLVE_BYTES_PER_COARSE_EDGE = 40
 DRIVER_BYTES_PER_NODE = 240  # of a graph in strips
@@ -26,14 +29,19 @@ _STRIP_BYTES_PER_EDGE = 300
 _SPARSE_COPIES = 5  # shuffled, sorted, indexed twice over, and beside the lists
 _PLANNING_COPIES = 5  # of the centres
 
-_START_SECONDS = 30
-_PASSES = 5  # over the input, at most
-_READ_SECONDS_PER_VALUE = 5e-8  # float32 from S3 at 80 MB/s a task: assumed, not measured
-_SEARCH_SECONDS_PER_VALUE = 5e-7
-_SEARCH_OVERHEAD_VALUES = 16
-_COARSEN_SECONDS_PER_EDGE = 2.3e-6
+# CPU seconds of the JVMs and Python together, fitted to the runs in docs/sizing.md.
+_START_SECONDS = 33
+_READ_SECONDS_PER_VALUE = 1.5e-8  # in all passes
+_SEARCH_SECONDS_PER_VALUE = 3.2e-8  # among a million rows
+_SEARCH_GROWTH = 0.25  # Routes and halos lengthen as this power of the rows.
+_SEARCH_OVERHEAD_VALUES = 128
+_COARSEN_SECONDS_PER_EDGE = 1.2e-6
 _SOLVE_SECONDS_PER_EDGE = 5e-7
 _SOLVE_SECONDS_PER_CLUSTER = 1e-3
+# Assumed, not measured.
+_CLOUD_SLOWNESS = 2  # A vCPU is half a core.
+_PASSES = 4  # over the input, at most
+_FETCH_SECONDS_PER_VALUE = 5e-8  # float32 from S3 at 80 MB/s a task
 
 
 class Workload(NamedTuple):
@@ -53,6 +61,7 @@ class Node(NamedTuple):
 class Estimate(NamedTuple):
     seconds: float  # of the job, without starting the machines
     task_seconds: float  # of all tasks together
+    cpu_seconds: float  # of every process, on the measured machine and from its own disk
     shuffle_bytes: int
     coarsens_on_spark: bool
     problems: tuple[str, ...]  # why the run would not fit; empty when it does
@@ -76,8 +85,10 @@ def planning_rows(n_rows: int, dims: int) -> int:
     return min(n_rows, max(_FEWEST_SAMPLED, each * n_regions))
 
 
-def cell_count(n_regions: int, n_sampled: int) -> int:
-    return max(1, min(_CELLS_PER_REGION * n_regions, n_sampled // _SAMPLED_PER_CELL))
+def cell_count(n_regions: int, n_sampled: int, dims: int) -> int:
+    """Every task holds the cells' centres, so very many regions get few cells each."""
+    affordable = max(_CENTER_BYTES // (4 * dims), _CELLS_PER_REGION[0] * n_regions)
+    return max(1, min(_CELLS_PER_REGION[1] * n_regions, n_sampled // _SAMPLED_PER_CELL, affordable))
 
 
 def coarse_node_count(n_nodes: int, n_clusters: int) -> int:
@@ -114,7 +125,11 @@ def cluster_conf(node: Node, workers: int) -> dict[str, str]:
 
 
 def _task_slots(node: Node) -> int:
-    return max(1, min(node.cores, (node.memory_mib - 1024) * MIB * 3 // 4 // TASK_BYTES))
+    return max(1, min(node.cores, _task_room(node) // TASK_BYTES))
+
+
+def _task_room(node: Node) -> int:
+    return (node.memory_mib - 1024) * MIB * 3 // 4
 
 
 def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
@@ -125,17 +140,23 @@ def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     coarsens = n_rows > solvable_rows
     # Byte codes are not counted on. The running tasks, a share of all, also keep what they received on disk.
     row_bytes = (1 + LARGEST_HALO) * (4 * width + _ROW_HEADER_BYTES) * (TASKS_PER_CORE + 1) // TASKS_PER_CORE + 8
-    row_seconds = _PASSES * dims * _READ_SECONDS_PER_VALUE
-    row_seconds += (width + _SEARCH_OVERHEAD_VALUES) * _SEARCH_SECONDS_PER_VALUE
+    searching = (width + _SEARCH_OVERHEAD_VALUES) * _SEARCH_SECONDS_PER_VALUE * (n_rows / 1e6) ** _SEARCH_GROWTH
+    row_cpu = dims * _READ_SECONDS_PER_VALUE + searching
     if coarsens:
         row_bytes += _COARSENING_BYTES[0] + _COARSENING_BYTES[1] * n_neighbors
-        row_seconds += n_neighbors * _COARSEN_SECONDS_PER_EDGE
+        row_cpu += n_neighbors * _COARSEN_SECONDS_PER_EDGE
     busy_slots = min(workers * _task_slots(node), region_count(n_rows, width))
-    seconds = _START_SECONDS + n_rows * row_seconds / busy_slots
-    seconds += min(n_rows, solvable_rows) * n_neighbors * _SOLVE_SECONDS_PER_EDGE
-    seconds += n_clusters * _SOLVE_SECONDS_PER_CLUSTER
+    solved = min(n_rows, solvable_rows)
+    serial = _START_SECONDS + solved * n_neighbors * _SOLVE_SECONDS_PER_EDGE + n_clusters * _SOLVE_SECONDS_PER_CLUSTER
+    row_seconds = _CLOUD_SLOWNESS * row_cpu + _PASSES * dims * _FETCH_SECONDS_PER_VALUE
+    seconds, cpu_seconds = serial + n_rows * row_seconds / busy_slots, serial + n_rows * row_cpu
     disk = n_rows * row_bytes  # Shuffle files stay until the job ends.
-    return Estimate(seconds, n_rows * row_seconds, disk, coarsens, disk_problems(disk, node, workers))
+    problems = disk_problems(disk, node, workers)
+    if (task := _REGION_TASK_BYTES + 2 * center_bytes(workload)) > max(
+        _task_room(node) / _task_slots(node), TASK_BYTES
+    ):
+        problems += (f"a task needs about {task / 2**30:.1f} GiB: use workers with more memory for each core",)
+    return Estimate(seconds, n_rows * row_seconds, cpu_seconds, disk, coarsens, problems)
 
 
 def strip_bytes(n_edges: int) -> int:
@@ -178,7 +199,7 @@ def planning_problems(workload: Workload, primary: Node) -> tuple[str, ...]:
 def center_bytes(workload: Workload) -> int:
     """Of the cells' centres, which every task holds with an index of them."""
     n_rows, width = workload.n_rows, workload.width or workload.dims
-    return 4 * width * cell_count(region_count(n_rows, width), planning_rows(n_rows, width))
+    return 4 * width * cell_count(region_count(n_rows, width), planning_rows(n_rows, width), width)
 
 
 def _driver_bytes(primary: Node) -> int:

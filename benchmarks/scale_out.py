@@ -51,9 +51,10 @@ def write_input(folder: Path, kind: str, n_rows: int) -> np.ndarray:
 
 def modelled(run: on_spark.Run, k: int, coarsens: bool) -> sizing.Estimate:
     n_rows, dims = run.summary["n_rows"], run.summary["n_features"]
-    width = re.search(r"onto (\d+) principal", " ".join(run.summary["notes"]))
-    workload = sizing.Workload(n_rows, dims, k, Clustering().neighbor_count(n_rows), width and int(width[1]) + 1)
-    return sizing.estimate(workload, sizing.Node(1, 2048 if coarsens else 2**20, 2**20), 2)
+    projected = re.search(r"onto (\d+) principal", " ".join(run.summary["notes"]))
+    n_neighbors, width = Clustering().neighbor_count(n_rows), projected and int(projected[1]) + 1
+    workload = sizing.Workload(n_rows, dims, k, n_neighbors, width, coarsens)
+    return sizing.estimate(workload, sizing.Node(1, 2730, 2**20), 2)  # The driver then has 2 GiB for the graph.
 
 
 def main() -> None:

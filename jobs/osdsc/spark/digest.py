@@ -48,8 +48,9 @@ class Digest(NamedTuple):
 
 def silhouette_rate(n_rows: int, n_features: int, n_clusters: int, budget: float) -> float:
     """The share of rows that the silhouette can use within its budget: all of them, when it can be exact."""
-    for_clusters = np.clip(_MEASURED_VALUES / n_features, *(each * n_clusters for each in _MEASURED_PER_CLUSTER))
-    wanted = max(2 * math.sqrt(budget / (n_features + 100)), _FEWEST_MEASURED, float(for_clusters))
+    fewest, most = _MEASURED_PER_CLUSTER
+    for_clusters = min(max(_MEASURED_VALUES / n_features, fewest * n_clusters), most * n_clusters)
+    wanted = max(2 * math.sqrt(budget / (n_features + 100)), _FEWEST_MEASURED, for_clusters)
     return min(1.0, wanted / max(n_rows, 1))
 
 

@@ -50,6 +50,7 @@ class Workload(NamedTuple):
     n_clusters: int = 10
     n_neighbors: int = 10
     width: int | None = None  # the columns after projection; unknown, all of them
+    always_coarsens: bool = False
 
 
 class Node(NamedTuple):
@@ -134,10 +135,10 @@ def _task_room(node: Node) -> int:
 
 def estimate(workload: Workload, node: Node, workers: int) -> Estimate:
     """Project a run of the default method on `workers` such nodes and a primary node of the same type."""
-    n_rows, dims, n_clusters, n_neighbors, width = workload
+    n_rows, dims, n_clusters, n_neighbors, width, always_coarsens = workload
     width = width or dims
     solvable_rows = _driver_bytes(node) // solve_bytes(1, max(n_neighbors, 1))
-    coarsens = n_rows > solvable_rows
+    coarsens = always_coarsens or n_rows > solvable_rows
     # Byte codes are not counted on. The running tasks, a share of all, also keep what they received on disk.
     row_bytes = (1 + LARGEST_HALO) * (4 * width + _ROW_HEADER_BYTES) * (TASKS_PER_CORE + 1) // TASKS_PER_CORE + 8
     searching = (width + _SEARCH_OVERHEAD_VALUES) * _SEARCH_SECONDS_PER_VALUE * (n_rows / 1e6) ** _SEARCH_GROWTH

@@ -119,6 +119,7 @@ class Preflight:
             self._problems |= dict.fromkeys(problems)
             return None
         self._problems |= dict.fromkeys(sizing.planning_problems(workload, primary))
+        workload = workload._replace(always_coarsens=settings.coarsen == "spark")
         estimate, workers = sizing.estimate(workload, worker, emr.workers), sizing.recommend_workers(workload, worker)
         advice = f"the sizing model recommends emr.workers: {workers}"
         self._problems |= {f"{problem} ({advice})": None for problem in estimate.problems}

@@ -261,3 +261,11 @@ def test_auto_finds_a_speck_beside_a_large_blob(rng):
 def test_two_weak_communities_are_not_torn_by_the_resolution_that_found_them(rng):
     matrix, truth = communities(rng, [1200, 300], 0.028, 0.005)
     assert ari(fit_graph(matrix, 2), truth) > 0.8
+
+
+def test_many_uneven_topics_are_found_when_the_budget_allows_only_communities(rng, monkeypatch):
+    points, truth = topics(rng, 200, 30_000, noise=0.4)
+    with_all = ari(fit(points, 200), truth)
+    for module in "candidates", "problem":
+        monkeypatch.setattr(f"osdsc.labels.{module}.WORK_BUDGET", 0)
+    assert ari(fit(points, 200), truth) > with_all - 0.03

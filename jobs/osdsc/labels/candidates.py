@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from osdsc.graph.coarsen import coarsen
 from osdsc.labels.communities import Communities, falling_resolutions, own_resolution, reshuffled
 from osdsc.labels.judge import Evidence, Judge, Origin, partition_values
-from osdsc.labels.merging import average_linkage, merge_tree
+from osdsc.labels.merging import Costs, average_linkage, flow_linkage, merge_tree
 from osdsc.labels.polish import carry_down, polish
 from osdsc.labels.problem import WORK_BUDGET, Problem
 from osdsc.labels.smoothing import settled
@@ -69,7 +69,7 @@ class _Generators:
 
     def by_communities(self) -> list[Candidate]:
         """The fewest communities of high modularity that are k or more, merged down to k."""
-        found = Communities(np.arange(self.graph.n_nodes, dtype=np.int32), 0.0)
+        finer = found = Communities(np.arange(self.graph.n_nodes, dtype=np.int32), 0.0)
         # A tiny component of a user's graph is a community at any resolution, and must not use up k.
         affinity = self.problem.affinity
         sizes = np.bincount(affinity.components, affinity.graph.sizes) if affinity.origin == "given" else np.empty(0)
@@ -80,7 +80,7 @@ class _Generators:
             for coarser in takewhile(
                 lambda some: some.n_communities >= wanted, falling_resolutions(self.graph, resolution)
             ):
-                found = coarser
+                finer, found = found, coarser
             if found.resolution:
                 break
         if affinity.origin == "rows" and self.can_merge and found.resolution:
@@ -90,7 +90,8 @@ class _Generators:
         tries = min(affordable, _MOST_TRIES) * bool(found.resolution)
         rng = np.random.default_rng([self.problem.seed, 1])
         others = [reshuffled(self.graph, found.resolution * 2 ** (turn / tries), rng) for turn in range(tries)]
-        return [candidate for start in (found, *others) for candidate in self._linked(start.labels)]
+        ways = [*((start, average_linkage) for start in (found, *others)), (finer, flow_linkage)]
+        return [candidate for start, linkage in ways for candidate in self._linked(start.labels, linkage)]
 
     def by_aggregation(self) -> list[Candidate]:
         """Groups of about equal volume. Unlike eigenvectors, they are not used up by many small islands."""
@@ -116,8 +117,8 @@ class _Generators:
             return self._judged("mixture", labels, lambda: mixture.labels(sample.points), "mixture")
         return self._judged("mixture", labels, lambda: carry_down(hierarchy, labels), "mixture")
 
-    def _linked(self, groups: NDArray[np.int32]) -> list[Candidate]:
-        labels = merge_tree(self.graph, groups, average_linkage, self.k).cut(self.k)
+    def _linked(self, groups: NDArray[np.int32], linkage: Costs) -> list[Candidate]:
+        labels = merge_tree(self.graph, groups, linkage, self.k).cut(self.k)
         return self._of_graph("communities", labels, by_modularity=True)
 
     def _merged(self, name: str, groups: NDArray[np.int32]) -> list[Candidate]:

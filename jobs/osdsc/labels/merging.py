@@ -76,12 +76,18 @@ def adjacent_pairs(groups: Graph) -> Pairs:
 
 
 def average_linkage(groups: Graph, owners: NDArray[np.int32], pairs: Pairs) -> NDArray[np.float64]:
-    """The resolution above which modularity keeps a pair apart, inverted (Bonald et al., 2018).
+    """The resolution above which modularity keeps a pair apart, inverted (Bonald et al., 2018)."""
+    return groups.volumes[pairs.ones] * groups.volumes[pairs.others] / _links(groups, pairs)
 
-    Groups with no link count as having one row's worth, so that a tiny component is not the last to merge.
-    """
-    links = np.where(pairs.links > 0, pairs.links, groups.volumes.sum() / groups.sizes.sum())
-    return groups.volumes[pairs.ones] * groups.volumes[pairs.others] / links
+
+def flow_linkage(groups: Graph, owners: NDArray[np.int32], pairs: Pairs) -> NDArray[np.float64]:
+    """How long a random walk takes to cross. Unlike the average, it rejoins the halves of a large cluster early."""
+    return np.sqrt(groups.volumes[pairs.ones] * groups.volumes[pairs.others]) / _links(groups, pairs)
+
+
+def _links(groups: Graph, pairs: Pairs) -> NDArray[np.float64]:
+    """Groups with no link count as having one row's worth, so that a tiny component is not the last to merge."""
+    return np.where(pairs.links > 0, pairs.links, groups.volumes.sum() / groups.sizes.sum())
 
 
 def merge_tree(graph: Graph, leaves: NDArray[np.int32], costs: Costs, fewest: int = 1) -> Tree:

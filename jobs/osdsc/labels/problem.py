@@ -25,7 +25,7 @@ WORK_BUDGET = 2e9  # Multiply-adds that one generator may spend.
 _SAMPLED_ROWS = 2**15
 _STEPS = (12, 4)
 _SAME_CUT = 1.1  # A cut that grows by more is of another partition than the one that was judged.
-_SMOOTHING_WORK = 16  # For each edge and feature.
+_SMOOTHING_WORK = 8  # For each edge and feature.
 
 
 class Sample(NamedTuple):

@@ -11,7 +11,7 @@ from osdsc.features.dither import dither, find_steps
 from osdsc.graph.affinity import from_matrix
 from osdsc.graph.coarsen import SOLVED_NODES
 from osdsc.labels.merging import average_linkage, merge_tree
-from osdsc.labels.polish import UNSPLIT_NODES, polish
+from osdsc.labels.polish import UNSPLIT_EDGES, polish
 from osdsc.labels.smoothing import ward_tree
 from osdsc.runtime.threads import thread_pool
 from osdsc.settings import Clustering
@@ -233,8 +233,8 @@ def test_dither_is_stated_and_can_be_turned_off(rng):
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
 def test_boundaries_of_a_large_graph_move_in_blocks_whatever_the_threads(is_shuffled):
-    rng, n = np.random.default_rng(0), 2 * UNSPLIT_NODES
-    sources, truth = np.arange(n).repeat(6), np.arange(n) // 1024
+    rng, n = np.random.default_rng(0), UNSPLIT_EDGES // 16
+    sources, truth = np.arange(n).repeat(9), np.arange(n) // 1024
     places = rng.permutation(n) if is_shuffled else np.arange(n)
     ends = places[sources], places[sources // 1024 * 1024 + rng.integers(1024, size=len(sources))]
     graph, truth = from_matrix(sparse.csr_array((np.ones(len(sources)), ends))), truth[np.argsort(places)]
@@ -263,9 +263,20 @@ def test_two_weak_communities_are_not_torn_by_the_resolution_that_found_them(rng
     assert ari(fit_graph(matrix, 2), truth) > 0.8
 
 
-def test_many_uneven_topics_are_found_when_the_budget_allows_only_communities(rng, monkeypatch):
+@pytest.fixture
+def only_communities(monkeypatch):
+    return lambda: [monkeypatch.setattr(f"osdsc.labels.{name}.WORK_BUDGET", 0) for name in ("candidates", "problem")]
+
+
+def test_many_uneven_topics_are_found_when_the_budget_allows_only_communities(rng, only_communities):
     points, truth = topics(rng, 200, 30_000, noise=0.4)
     with_all = ari(fit(points, 200), truth)
-    for module in "candidates", "problem":
-        monkeypatch.setattr(f"osdsc.labels.{module}.WORK_BUDGET", 0)
+    only_communities()
     assert ari(fit(points, 200), truth) > with_all - 0.03
+
+
+def test_far_more_clusters_than_the_data_has_are_no_crumbs(rng, only_communities):
+    only_communities()
+    sizes = np.bincount(fit(topics(rng, 8, 40_000)[0], 600).labels)
+    assert np.median(sizes) > sizes.mean() / 3
+    assert sizes.max() < 20 * sizes.mean()

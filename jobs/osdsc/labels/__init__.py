@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+WORK_BUDGET = 2e9  # Multiply-adds that one generator may spend, and the judge on one partition.
+
 
 class Labeling(NamedTuple):
     """A cluster for each node, counted from 0 and largest first.

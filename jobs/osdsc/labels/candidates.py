@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph.coarsen import coarsen
+from osdsc.labels import WORK_BUDGET
 from osdsc.labels.communities import Communities, falling_resolutions, own_resolution, reshuffled
 from osdsc.labels.judge import Evidence, Judge, Origin, partition_values
 from osdsc.labels.merging import Costs, average_linkage, flow_linkage, merge_tree
 from osdsc.labels.polish import carry_down, polish
-from osdsc.labels.problem import WORK_BUDGET, Problem
+from osdsc.labels.problem import Problem
 from osdsc.labels.smoothing import settled
 from osdsc.labels.tuning import TUNING
 from osdsc.runtime.threads import each

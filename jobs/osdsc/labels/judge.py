@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import SOLVED_NODES, contract
+from osdsc.labels import WORK_BUDGET
 from osdsc.labels.merging import Costs, Pairs, adjacent_pairs, spanning
 from osdsc.labels.tuning import TUNING, Tuning
 from osdsc.labels.valleys import Boundaries, as_boundaries, measure
@@ -19,6 +20,8 @@ from osdsc.runtime.grouping import group_by
 
 _CLOSE = 0.3  # Of the heaviest link of either end. In many dimensions all groups touch, but few are close.
 _HIGHEST_PRICE = 0.8  # Below 1, so that even among trees a clean cut gains.
+_CRUMBS = 0.25  # This share of the clusters may be under this share of the mean size, and loosely knit.
+_WALK_WORK = 100  # For each edge.
 _GENTLE = 6
 _TOO_SMALL = 1e6
 
@@ -106,7 +109,7 @@ def gains(shares: Shares, by_ward: Any, context: Context, tuning: Tuning = TUNIN
 
 
 class Evidence(NamedTuple):
-    """A partition into k: the k - 1 weakest boundaries that span its clusters, and its shares."""
+    """A partition into k: the weakest boundaries that span its clusters, or a sample if there are many, and its shares."""
 
     k: int
     boundaries: Boundaries
@@ -150,12 +153,18 @@ class Judge:
         total = groups.volumes.sum()
         parts = groups.volumes / total
         shares = Shares(groups.weights.sum(dtype=np.float64) / total, parts @ parts, -parts @ np.log(parts))
-        n_too_small = int(np.count_nonzero(groups.sizes < self.min_size))
+        # Asked for more clusters than the data has, the surprise would keep those whole and chip crumbs off them.
+        are_crumbs = (groups.sizes < _CRUMBS * groups.sizes.mean()) & (3 * groups.degrees() > groups.volumes)
+        n_too_small = int(
+            np.sum(groups.sizes < self.min_size) + max(are_crumbs.sum() - _CRUMBS * self.k - self.k**0.5, 0)
+        )
         return Evidence(self.k, boundaries, shares, self.context, origin, n_too_small)
 
     def _spanning_boundaries(self, labels: NDArray[np.int32], groups: Graph) -> NDArray[np.float64]:
-        if groups.n_nodes > SOLVED_NODES:  # Too many to measure. Some clusters' heaviest links stand for them.
-            some = np.arange(0, groups.n_nodes, groups.n_nodes // SOLVED_NODES + 1, dtype=np.int32)
+        # Each boundary takes a walk through both its clusters, and the largest may border on all the others.
+        work = _WALK_WORK * len(self.graph.indices) * groups.volumes.max() / groups.volumes.mean()
+        if stride := int(max(work / WORK_BUDGET, groups.n_nodes / SOLVED_NODES)):  # Then some stand for all.
+            some = np.arange(0, groups.n_nodes, stride + 1, dtype=np.int32)
             some = some[np.diff(groups.indptr)[some] > 0]
             edges = [
                 start + groups.weights[start:stop].argmax() for start, stop in groups.indptr[np.c_[some, some + 1]]

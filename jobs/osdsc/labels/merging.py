@@ -133,7 +133,9 @@ def _choose(n_groups: int, pairs: Pairs, prices: NDArray[np.float64], forced: fl
     offered, votes = np.unique(best[best >= 0], return_counts=True)
     order = np.argsort(prices[offered], kind="stable")
     ranks = np.arange(len(order)) / len(order)
-    return offered[order][(ranks < forced) | ((votes[order] == 2) & (ranks < 1 / 2))]
+    # Tiny components all pair with the largest group. Any left for later would inherit the height of its merges.
+    is_stray = (pairs.links == 0) & (prices < prices.min(initial=np.inf, where=pairs.links > 0))
+    return offered[order][(ranks < forced) | ((votes[order] == 2) & (ranks < 1 / 2)) | is_stray[offered[order]]]
 
 
 def _joined(

@@ -12,7 +12,7 @@ from osdsc.graph.coarsen import Hierarchy
 from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutDoubles, OutInts, helper, kernel
 from osdsc.runtime.threads import in_blocks
 
-UNSPLIT_NODES, _BLOCKS = 2**15, 32
+UNSPLIT_EDGES, _BLOCKS = 2**20, 32
 _SWEEPS = 6
 _CHANCE = 4.0
 _KEPT_SHARE = 0.5  # Of its volume. No cluster is worn away.
@@ -36,7 +36,7 @@ def polish(
     n = graph.n_nodes if n_movable is None else n_movable
     suspects = np.ones(graph.n_nodes, np.int32) if suspects is None else suspects
     totals = np.array(np.bincount(labels, graph.volumes) if totals is None else totals, np.float64)
-    floors, whole, is_split = kept_share * totals, float(totals.sum()), n > UNSPLIT_NODES
+    floors, whole, is_split = kept_share * totals, float(totals.sum()), graph.indptr[n] > UNSPLIT_EDGES
     # A block works on the first row of each. Of other blocks' nodes it sees the second, so no thread waits for another.
     views, due = np.array([labels, labels], np.int32), np.zeros((2, len(labels)), np.int32)
     (labels, before), due[0] = views, suspects

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import Hierarchy, contract
 from osdsc.graph.components import Affinity
-from osdsc.labels import kmeans, renumber
+from osdsc.labels import WORK_BUDGET, kmeans, renumber
 from osdsc.labels.judge import Context
 from osdsc.labels.merging import Tree
 from osdsc.labels.mixture import Mixture, fit_mixture, mixture_work
@@ -21,7 +21,6 @@ from osdsc.runtime.grouping import group_means
 from osdsc.runtime.sampling import middle_of, pulled_in
 from osdsc.spectrum import NO_SPECTRUM, Spectrum
 
-WORK_BUDGET = 2e9  # Multiply-adds that one generator may spend.
 _SAMPLED_ROWS = 2**15
 _STEPS = (12, 4)
 _SAME_CUT = 1.1  # A cut that grows by more is of another partition than the one that was judged.

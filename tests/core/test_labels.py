@@ -280,3 +280,13 @@ def test_far_more_clusters_than_the_data_has_are_no_crumbs(rng, only_communities
     sizes = np.bincount(fit(topics(rng, 8, 40_000)[0], 600).labels)
     assert np.median(sizes) > sizes.mean() / 3
     assert sizes.max() < 20 * sizes.mean()
+
+
+def test_auto_finds_large_communities_that_have_no_geometry(rng, monkeypatch):
+    monkeypatch.setattr("osdsc.spectrum.solve._GIVEN_NODES", 3000)
+    n, k = 24_000, 12
+    sources = np.arange(n).repeat(6)
+    strayings = rng.integers(k, size=len(sources)) * (rng.random(len(sources)) < 0.3)
+    targets = k * rng.integers(n // k, size=len(sources)) + (sources + strayings) % k
+    found = fit_graph(sparse.csr_array((np.ones(len(sources)), (sources, targets)), (n, n)), "auto")
+    assert ari(found, np.arange(n) % k) > 0.9

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import contract
 from osdsc.labels import renumber
-from osdsc.labels.polish import UNSPLIT_EDGES, polish
+from osdsc.labels.polish import polish
+
+_SEARCHED_AFRESH = 2**16  # Nodes.
 
 
 class Communities(NamedTuple):
@@ -26,7 +28,7 @@ def falling_resolutions(graph: Graph, resolution: float, step: float = 2) -> Ite
     below = np.arange(graph.n_nodes, dtype=np.int32)
     while True:
         # A large graph gets one round of moves, and the next resolution goes on from its groups.
-        is_large = len(graph.indices) > UNSPLIT_EDGES
+        is_large = graph.n_nodes > _SEARCHED_AFRESH
         found = _moved(graph, resolution) if is_large else _communities(graph, resolution)
         yield Communities(found[below], resolution)
         if not len((groups := contract(graph, found)).indices):

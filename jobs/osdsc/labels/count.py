@@ -1,6 +1,7 @@
 """Choose the number of clusters: the judge values every cut of a few trees, and where the real boundaries end."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -8,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from osdsc.graph.coarsen import Hierarchy
 from osdsc.labels.communities import falling_resolutions
 from osdsc.labels.judge import Context, Origin, Shares, boundary_values, gains, heights, size_weights, soft_step
 from osdsc.labels.merging import Tree, average_linkage, merge_tree
+from osdsc.labels.polish import carry_down
 from osdsc.labels.problem import Problem
 from osdsc.labels.tuning import TUNING, Tuning
 from osdsc.labels.valleys import Boundaries, as_boundaries, leave_rate, measure
 from osdsc.runtime.threads import each
+from osdsc.spectrum import NO_SPECTRUM
 
 NODES_PER_LEAF = 8
 _WINDOW = 4  # Boundaries up to this many times k, and down to k over it, show the jump at k.
@@ -101,6 +105,14 @@ def trees(problem: Problem) -> list[Source]:
             starts.append(found.labels)
         return [linked(view, leaves) for leaves in starts]
 
+    def by_modularity() -> list[Source]:
+        """A user's graph may have no geometry. Its coarse nodes are then mixed, and communities show only below them."""
+        if not (problem.context.is_given and problem.hierarchy.parents):
+            return []
+        leaves = carry_down(problem.hierarchy, next(falling_resolutions(problem.graph, 1)).labels, 1)
+        finest = replace(problem, hierarchy=Hierarchy(problem.hierarchy.graphs[:1], []), spectrum=NO_SPECTRUM)
+        return [linked(finest, leaves)]
+
     def by_eigengap() -> list[Source]:
         gaps = np.diff(problem.spectrum.values[1:])
         return [linked(problem, problem.spectral_groups(int(gaps.argmax()) + 2))] if len(gaps) else []
@@ -108,8 +120,8 @@ def trees(problem: Problem) -> list[Source]:
     def by_ward() -> list[Source]:
         return [Source(problem, problem.ward(steps)[1].top(n_leaves), "ward") for steps in problem.smoothings[:1]]
 
-    views = problem, *problem.short_list_problems()
-    jobs: list[Callable[[], list[Source]]] = [by_ward, *(partial(by_communities, view) for view in views), by_eigengap]
+    jobs: list[Callable[[], list[Source]]] = [by_ward, by_eigengap, by_modularity]
+    jobs[1:1] = [partial(by_communities, view) for view in (problem, *problem.short_list_problems())]
     return [source for some in each(lambda job: job(), jobs) for source in some]
 
 

@@ -12,7 +12,7 @@ from osdsc.graph.coarsen import contract
 from osdsc.graph.components import root_of
 from osdsc.labels import renumber
 from osdsc.runtime.grouping import group_by
-from osdsc.runtime.kernels import Doubles, Ints, OutDoubles, OutIntRows, OutInts, kernel
+from osdsc.runtime.kernels import Doubles, Floats, Ints, Longs, OutDoubles, OutIntRows, OutInts, kernel
 
 _PATIENT_ROUNDS = 64
 
@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
     others: NDArray[np.int32]
     links: NDArray[np.float64]
 
-    def where(self, chosen: np.ndarray) -> "Pairs":
+    def where(self, chosen: np.ndarray | slice) -> "Pairs":
         return Pairs(self.ones[chosen], self.others[chosen], self.links[chosen])
 
 
@@ -65,14 +65,9 @@ class Tree(NamedTuple):
 
 def adjacent_pairs(groups: Graph) -> Pairs:
     """Each linked pair once. So that all can merge in the end, a group with no link is paired with the largest."""
-    sources, largest = groups.sources(), groups.sizes.argmax()
-    once, alone = sources < groups.indices, np.flatnonzero(np.diff(groups.indptr) == 0)
-    alone = alone[alone != largest]
-    return Pairs(
-        np.concatenate([sources[once], alone], dtype=np.int32),
-        np.concatenate([groups.indices[once], np.full_like(alone, largest)], dtype=np.int32),
-        np.concatenate([groups.weights[once], np.zeros(len(alone))]),
-    )
+    room = len(groups.indices) + groups.n_nodes  # Pages that are never written take no memory.
+    pairs = Pairs(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
+    return pairs.where(slice(_list_pairs(*groups.edges, int(groups.sizes.argmax()), *pairs)))
 
 
 def average_linkage(groups: Graph, owners: NDArray[np.int32], pairs: Pairs) -> NDArray[np.float64]:
@@ -148,6 +143,21 @@ def _joined(
     roots = np.arange(len(floors), dtype=np.int32)
     _unite(ones, others, heights, floors, roots)
     return renumber(roots)
+
+
+@kernel
+def _list_pairs(
+    indptr: Longs, indices: Ints, weights: Floats, largest: int, ones: OutInts, others: OutInts, links: OutDoubles
+) -> int:
+    count = 0
+    for one in range(len(indptr) - 1):
+        for edge in range(indptr[one], indptr[one + 1]):
+            ones[count], others[count], links[count] = one, indices[edge], weights[edge]
+            count += one < indices[edge]
+    for one in range(len(indptr) - 1):
+        ones[count], others[count], links[count] = one, largest, 0
+        count += indptr[one] == indptr[one + 1] and one != largest
+    return count
 
 
 @kernel

@@ -169,6 +169,8 @@ class Clustering(Section):
         if ends := re.fullmatch(r"\s*(\d{1,10})\s*-\s*(\d{1,10})\s*", str(given.get("n_clusters"))):
             if given.get("min_clusters", 1) != 1 or given.get("max_clusters") is not None:
                 raise ValueError("a range of n_clusters sets min_clusters and max_clusters; give one or the other")
+            if not 0 < int(ends[1]) <= int(ends[2]):
+                raise ValueError(f"n_clusters: the range {ends[0].strip()} must rise from 1 or more, as 20-100 does")
             given = given | {"n_clusters": "auto", "min_clusters": int(ends[1]), "max_clusters": int(ends[2])}
         if len(ks := _listed_counts(given.get("n_clusters"))):
             if given.get("levels"):

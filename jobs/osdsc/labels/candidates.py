@@ -91,6 +91,9 @@ class _Generators:
         tries = min(affordable, _MOST_TRIES) * bool(found.resolution)
         rng = np.random.default_rng([self.problem.seed, 1])
         others = [reshuffled(self.graph, found.resolution * 2 ** (turn / tries), rng) for turn in range(tries)]
+        if affinity.origin == "given" and found.resolution:  # The fewer merges are left to make, the fewer go wrong.
+            nearer = reshuffled(self.graph, found.resolution / 2**0.5, rng)
+            others += [nearer] * (nearer.n_communities >= self.k)
         ways = [*((start, average_linkage) for start in (found, *others)), (finer, flow_linkage)]
         return [candidate for start, linkage in ways for candidate in self._linked(start.labels, linkage)]
 

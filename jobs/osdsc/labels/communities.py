@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from osdsc.graph import Graph
 from osdsc.graph.coarsen import contract
 from osdsc.labels import renumber
+from osdsc.labels.judge import Shares
 from osdsc.labels.polish import polish
 
 _SEARCHED_AFRESH = 2**16  # Nodes.
@@ -40,9 +41,7 @@ def falling_resolutions(graph: Graph, resolution: float, step: float = 2) -> Ite
 
 def own_resolution(graph: Graph, labels: NDArray[np.int32]) -> float:
     """The resolution at which modularity is the likelihood of clusters as dense as these (Newman, 2016)."""
-    groups = contract(graph, labels)
-    whole = groups.volumes.sum()
-    cut, chance = groups.weights.sum(dtype=np.float64) / whole, np.square(groups.volumes / whole).sum()
+    cut, chance, _ = Shares.of(contract(graph, labels))
     if not 0 < cut < 1 - chance:
         return 1.0
     inside, between = (1 - cut) / chance, cut / (1 - chance)

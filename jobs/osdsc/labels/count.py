@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.graph.coarsen import Hierarchy
+from osdsc.graph.coarsen import Hierarchy, contract
 from osdsc.labels.communities import falling_resolutions
 from osdsc.labels.judge import Context, Origin, Shares, boundary_values, gains, heights, size_weights, soft_step
 from osdsc.labels.merging import Tree, average_linkage, merge_tree
@@ -100,18 +100,13 @@ def trees(problem: Problem) -> list[Source]:
         return Source(view, merge_tree(view.graph, leaves, average_linkage))
 
     def by_communities(view: Problem) -> list[Source]:
+        if view.context.is_given and view.hierarchy.parents:
+            finest = replace(view, hierarchy=Hierarchy(view.hierarchy.graphs[:1], []), spectrum=NO_SPECTRUM)
+            return [linked(finest, _best_communities(view))]
         starts = [np.arange(view.graph.n_nodes, dtype=np.int32)] * (view.graph.n_nodes <= n_leaves)
         for found in islice(falling_resolutions(view.graph, n_leaves, _WINDOW), 3):
             starts.append(found.labels)
         return [linked(view, leaves) for leaves in starts]
-
-    def by_modularity() -> list[Source]:
-        """A user's graph may have no geometry. Its coarse nodes are then mixed, and communities show only below them."""
-        if not (problem.context.is_given and problem.hierarchy.parents):
-            return []
-        leaves = carry_down(problem.hierarchy, next(falling_resolutions(problem.graph, 1)).labels, 1)
-        finest = replace(problem, hierarchy=Hierarchy(problem.hierarchy.graphs[:1], []), spectrum=NO_SPECTRUM)
-        return [linked(finest, leaves)]
 
     def by_eigengap() -> list[Source]:
         gaps = np.diff(problem.spectrum.values[1:])
@@ -120,9 +115,20 @@ def trees(problem: Problem) -> list[Source]:
     def by_ward() -> list[Source]:
         return [Source(problem, problem.ward(steps)[1].top(n_leaves), "ward") for steps in problem.smoothings[:1]]
 
-    jobs: list[Callable[[], list[Source]]] = [by_ward, by_eigengap, by_modularity]
-    jobs[1:1] = [partial(by_communities, view) for view in (problem, *problem.short_list_problems())]
+    views = problem, *problem.short_list_problems()
+    jobs: list[Callable[[], list[Source]]] = [by_ward, *(partial(by_communities, view) for view in views), by_eigengap]
     return [source for some in each(lambda job: job(), jobs) for source in some]
+
+
+def _best_communities(problem: Problem) -> NDArray[np.int32]:
+    """Of the finest nodes. A user's graph may have no geometry, and its coarse nodes are then too mixed to judge by."""
+    finest, found = problem.hierarchy.graphs[0], dict[float, NDArray[np.int32]]()
+    for resolution in 2.0 ** np.arange(problem.graph.n_nodes.bit_length()):
+        labels = carry_down(problem.hierarchy, next(falling_resolutions(problem.graph, resolution)).labels, resolution)
+        found[gain := float(gains(Shares.of(contract(finest, labels)), False, problem.context))] = labels
+        if gain < (1 - 2 * _MARGIN) * max(found):
+            break
+    return found[max(found)]
 
 
 def splits_of(source: Source) -> Splits:

@@ -82,6 +82,12 @@ class Shares(NamedTuple):
     chance: Any  # The share that would lie inside them by luck.
     entropy: Any  # Of their volumes.
 
+    @classmethod
+    def of(cls, groups: Graph) -> "Shares":
+        total = groups.volumes.sum()
+        parts = groups.volumes / total
+        return cls(groups.weights.sum(dtype=np.float64) / total, parts @ parts, -parts @ np.log(parts))
+
     @property
     def clean_surprise(self) -> Any:
         """What the surprise would be if nothing were cut."""
@@ -109,7 +115,7 @@ def gains(shares: Shares, by_ward: Any, context: Context, tuning: Tuning = TUNIN
 
 
 class Evidence(NamedTuple):
-    """A partition into k: the weakest boundaries that span its clusters, or a sample if there are many, and its shares."""
+    """A partition into k: the weakest boundaries that span its clusters, or a sample of many, and its shares."""
 
     k: int
     boundaries: Boundaries
@@ -150,15 +156,12 @@ class Judge:
         groups = contract(self.graph, labels)
         boundaries = as_boundaries(self._spanning_boundaries(labels, groups))
         groups = groups if scored is self.graph else contract(scored, labels)
-        total = groups.volumes.sum()
-        parts = groups.volumes / total
-        shares = Shares(groups.weights.sum(dtype=np.float64) / total, parts @ parts, -parts @ np.log(parts))
         # Asked for more clusters than the data has, the surprise would keep those whole and chip crumbs off them.
         are_crumbs = (groups.sizes < _CRUMBS * groups.sizes.mean()) & (3 * groups.degrees() > groups.volumes)
         n_too_small = int(
             np.sum(groups.sizes < self.min_size) + max(are_crumbs.sum() - _CRUMBS * self.k - self.k**0.5, 0)
         )
-        return Evidence(self.k, boundaries, shares, self.context, origin, n_too_small)
+        return Evidence(self.k, boundaries, Shares.of(groups), self.context, origin, n_too_small)
 
     def _spanning_boundaries(self, labels: NDArray[np.int32], groups: Graph) -> NDArray[np.float64]:
         # Each boundary takes a walk through both its clusters, and the largest may border on all the others.

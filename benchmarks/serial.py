@@ -29,6 +29,8 @@ CORES = np.array([2, 16, 64])
 class TimedCrew:
     """Stands in for the threads, and adds up the time that they would have saved."""
 
+    is_dismissed = False
+
     def __init__(self) -> None:
         self.saved, self.in_loops = np.zeros(len(CORES)), 0.0
 

@@ -23,7 +23,7 @@ class Crew:
     """Threads that share out loops, and the loops within those."""
 
     def __init__(self, size: int) -> None:
-        self._pool, self._idle, self._is_dismissed = ThreadPoolExecutor(size), Semaphore(size), False
+        self._pool, self._idle, self.is_dismissed = ThreadPoolExecutor(size), Semaphore(size), False
 
     def run(self, work: Callable[[Item], Result], items: list[Item]) -> list[Result]:
         """A member works on a loop that it starts, and calls in others as they come free, so it waits for none."""
@@ -31,8 +31,7 @@ class Crew:
         turns, failures, tasks = deque(enumerate(items)), dict[int, Exception](), list[Future[None]]()
 
         def take_turn() -> None:
-            if self._is_dismissed:
-                raise CancelledError
+            stop_if_interrupted()
             with suppress(IndexError):  # Another took the last.
                 place, item = turns.popleft()
                 try:
@@ -64,7 +63,7 @@ class Crew:
 
     def dismiss(self) -> None:
         """Each member stops before its next block, so Ctrl-C waits for no more than one."""
-        self._is_dismissed = True
+        self.is_dismissed = True
         self._pool.shutdown(cancel_futures=True)
 
 
@@ -90,6 +89,12 @@ def thread_pool(threads: int | Literal["auto"]) -> Iterator[None]:
     finally:
         _crew.reset(token)
         crew.dismiss()
+
+
+def stop_if_interrupted() -> None:
+    """For a block that is long, and cannot be cut into shorter ones."""
+    if (crew := _crew.get()) and crew.is_dismissed:
+        raise CancelledError
 
 
 def each(work: Callable[[Item], Result], items: Iterable[Item], doing: str = "") -> list[Result]:

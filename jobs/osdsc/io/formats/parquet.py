@@ -22,7 +22,7 @@ from osdsc.io.spec import DataSpec
 from osdsc.io.storage import File
 from osdsc.io.table import Table
 from osdsc.runtime.file_rows import FileRows
-from osdsc.runtime.threads import each
+from osdsc.runtime.threads import each, stop_if_interrupted
 
 SAMPLE_ROWS = 200
 BATCH_CELLS = 1 << 18
@@ -202,6 +202,7 @@ class ParquetReader(Reader):
         def read_span(index: int) -> tuple[list[Any], list[pa.RecordBatch]]:
             span, done, blocks, passed_on = spans[index], 0, [], []
             for batch in self._batches(span):
+                stop_if_interrupted()
                 try:
                     if self.is_sparse:
                         blocks.append(selection.points(batch))

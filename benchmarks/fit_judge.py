@@ -57,7 +57,7 @@ def levels_of(data, is_graph, settings):
         nodes = to_nodes(data, settings)
         order, neighbors, _ = find_neighbors(nodes.points, settings.for_search(len(data)))
         features, row_nodes = (
-            Features(lambda some: nodes.points[order[some]], nodes.width),
+            Features(lambda some: nodes.after_search().coordinates(order[some]), nodes.width),
             inverse(order)[nodes.of_usable],
         )
         affinity = from_neighbors(neighbors, nodes.counts[order], features, settings, rng)

@@ -19,7 +19,7 @@ from osdsc.model_file import load_fields, save_fields
 from osdsc.neighbors import Neighbors
 from osdsc.neighbors.lookup import Lookup
 from osdsc.result import Fit
-from osdsc.runtime.file_rows import kept_rows
+from osdsc.runtime.file_rows import some_rows
 from osdsc.runtime.kernels import FloatRows, IntRows, Ints, kernel
 from osdsc.runtime.streams import stream
 from osdsc.runtime.threads import in_blocks, thread_pool
@@ -100,10 +100,10 @@ class Model:
         row_values = 2 * points.nnz / n_rows if feature_map.sparse else feature_map.width(n_features)
         rates = keep_rates(np.bincount(labels[placed]), row_values)
         rows = placed[stream(seed, "model").random(len(placed)) < rates[labels[placed]]]
-        is_kept, medians = np.bincount(rows, minlength=n_rows) > 0, None
+        medians = None
         if not is_sparse(points):
             medians = np.median(points[placed[:: math.ceil(points.size / _MEDIAN_VALUES)]], axis=0)
-        usable, mapped = feature_map.transform(kept_rows(points, is_kept))
+        usable, mapped = feature_map.transform(some_rows(points, rows))
         titles = None if feature_names is None else tuple(feature_names)
         return cls(feature_map, mapped, labels[rows[usable]].astype(np.int32), n_features, medians, titles, seed)
 

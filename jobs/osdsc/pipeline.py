@@ -56,7 +56,7 @@ def cluster_points(
             return _without_graph(nodes, settings, watch).for_rows(row_map).in_space(nodes.feature_map)
         with watch.stage("neighbors"):
             order, neighbors, recall = find_neighbors(nodes.points, settings.for_search(rows.shape[0]))
-            row_map = row_map.then(take(inverse(order), nodes.of_usable))
+            row_map, nodes = row_map.then(take(inverse(order), nodes.of_usable)), nodes.after_search()
         with watch.stage("affinity"):
             features = Features(lambda some: nodes.coordinates(order[some]), nodes.width)
             affinity = from_neighbors(neighbors, take(nodes.counts, order), features, settings, rng)

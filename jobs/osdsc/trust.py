@@ -10,6 +10,7 @@ from osdsc.labels.votes import count_votes
 from osdsc.levels import shown
 from osdsc.neighbors import Neighbors, exact
 from osdsc.result import Fit
+from osdsc.runtime.file_rows import kept_rows
 from osdsc.runtime.grouping import group_means
 from osdsc.runtime.streams import stream
 
@@ -120,9 +121,13 @@ def trust_in_fit(fit: Fit, points: Matrix | None) -> Trust | None:
         shares += copies * (1 - shares)
         distances = mean_distances(neighbors) * np.sqrt(1 - copies)
     if points is not None:
-        chances = _ROWS_FOR_A_CENTER / np.maximum(np.bincount(row_labels + 1)[1:], 1)
-        some = np.flatnonzero(stream(0, "centres").random(len(row_labels)) < np.append(chances, 0)[row_labels])
-        nearest = nearest_clusters(fit.feature_map.transform(points[some])[1], row_labels[some])
+        sizes = np.bincount(row_labels + 1)[1:]
+        chances = min(_ROWS_FOR_A_CENTER, _REFERENCE_ROWS / len(sizes)) / np.maximum(sizes, 1)
+        some = stream(0, "centres").random(len(row_labels)) < np.append(chances, 0)[row_labels]
+        members = np.zeros(len(sizes) + 1, np.int64)
+        members[row_labels] = np.arange(len(row_labels))
+        some[members[np.flatnonzero(sizes)]] = True  # No cluster is without one.
+        nearest = nearest_clusters(fit.feature_map.transform(kept_rows(points, some))[1], row_labels[some])
         rivals = np.where(rivals < 0, nearest[labels], rivals)
     of_nodes = Trust(shares, rivals, Remoteness.of(distances).outlier(distances))
     kept = row_labels >= 0

@@ -13,7 +13,7 @@ from tests.core.shapes import ari, blobs, fit, topics
 
 @pytest.fixture
 def always_rounded(monkeypatch):
-    monkeypatch.setattr(nodes, "_UNROUNDED_VALUES", 0)
+    monkeypatch.setattr(nodes, "_FEW_VALUES", 0)
 
 
 def rounded(rows):
@@ -42,7 +42,7 @@ def test_rounded_rows_cluster_as_floats_do_and_equal_ones_stay_together(monkeypa
     rows, truth = topics(np.random.default_rng(0), 20, 15_000)
     rows = np.r_[rows, rows[:500], np.full((1, 96), 1e30)]
     as_floats = ari(fit(rows, 20), truth)
-    monkeypatch.setattr(nodes, "_UNROUNDED_VALUES", 0)
+    monkeypatch.setattr(nodes, "_FEW_VALUES", 0)
     found = nodes.to_nodes(rows, Clustering())
     assert rounding.is_rounded(found.points)
     np.testing.assert_array_equal(found.of_usable[15_000:-1], found.of_usable[:500])

@@ -10,12 +10,12 @@ from osdsc.features.columns import NO_COLUMNS, Columns
 from osdsc.features.dither import expected_reach
 from osdsc.features.duplicates import collapse
 from osdsc.features.feature_map import FeatureMap, fit_feature_map, sample_rows
-from osdsc.runtime.file_rows import kept_rows
+from osdsc.runtime.file_rows import kept_rows, some_rows
 from osdsc.runtime.grouping import take
 from osdsc.runtime.sampling import SAMPLE_ROWS, middle_of
 from osdsc.settings import Clustering
 
-_UNROUNDED_VALUES = 2**23
+_FEW_VALUES = 2**23
 _HARMLESS_ERROR = 0.15  # Of the reach of a list. It falls in no one direction, so it shifts a distance by far less.
 
 
@@ -27,16 +27,26 @@ class Nodes(NamedTuple):
     feature_map: FeatureMap
     usable: NDArray[np.bool_]  # The rows that the map could place...
     of_usable: NDArray[np.int32]  # ...and the node of each.
+    rows: Matrix  # As they were given...
+    firsts: NDArray[np.int32]  # ...and among the usable ones, a row of each node.
 
     @property
     def width(self) -> int:
         """The columns of `coordinates`."""
-        return SKETCH_COLUMNS if self.feature_map.sparse else rounding.dimensions(self.points)
+        return SKETCH_COLUMNS if self.feature_map.sparse else self.feature_map.width(self.rows.shape[1])
+
+    def after_search(self) -> "Nodes":
+        """Without the points, if they are dense and many. Later stages want few, and those are mapped again."""
+        is_large = not self.feature_map.sparse and len(self.usable) * self.width > _FEW_VALUES
+        return self._replace(points=None) if is_large else self
 
     def coordinates(self, nodes: NDArray[np.integer]) -> NDArray[np.float32]:
         """Dense rows that are as far apart as these nodes, or for sparse ones about as far."""
+        if self.points is None:
+            numbers = self.firsts[nodes] if self.usable.all() else np.flatnonzero(self.usable)[self.firsts[nodes]]
+            return self.feature_map.apply(some_rows(self.rows, numbers))
         if not self.feature_map.sparse:
-            return rounding.as_floats(take(self.points, nodes))
+            return take(self.points, nodes)
         from osdsc.features.sparse import sketch
 
         return sketch(self.points[nodes])
@@ -72,7 +82,7 @@ def to_nodes(
         points = points[firsts]
     elif len(firsts) < len(points):
         points = take(points, firsts)
-    return Nodes(points, counts, feature_map, usable, of_usable)
+    return Nodes(points, counts, feature_map, usable, of_usable, rows, firsts)
 
 
 def _middle_for_rounding(
@@ -81,7 +91,7 @@ def _middle_for_rounding(
     """Where to count bytes from. None if the rows are few or narrow, or if rounding would blur their neighbourhoods."""
     width = feature_map.width(sample.shape[1])
     is_searched_by_cells = settings.method == "spectral" and settings.search in ("auto", "cells")
-    if not (is_searched_by_cells and rounding.is_wide(width) and n_rows * width > _UNROUNDED_VALUES):
+    if not (is_searched_by_cells and rounding.is_wide(width) and n_rows * width > _FEW_VALUES):
         return None
     points = feature_map.apply(sample)
     middle = middle_of(points)

@@ -118,19 +118,22 @@ def contract(graph: Graph, groups: NDArray[np.int32], count: int | None = None) 
     members = group_by(groups, n_groups)
     lengths, volumes, sizes = np.empty(n_groups, np.int64), np.empty(n_groups), np.empty(n_groups)
 
-    def contract_block(start: int, stop: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    parts: dict[int, tuple[NDArray[np.int32], NDArray[np.float32]]] = {}
+
+    def contract_block(start: int, stop: int) -> None:
         room = _sum_nodes(graph.indptr, graph.volumes, graph.sizes, *members, start, stop, volumes, sizes) + 1
         indices, weights = np.empty(room, np.int32), np.empty(room, np.float32)
         used = _sum_edges(*graph.edges, groups, *members, start, stop, lengths, indices, weights)
-        return indices[:used].copy(), weights[:used].copy()
+        parts[start] = indices[:used].copy(), weights[:used].copy()
 
     block = n_groups // min(len(graph.indices) // _BLOCK + 1, 64) + 1
-    parts, indptr = in_blocks(contract_block, n_groups, block, "merging nodes"), np.r_[0, np.cumsum(lengths)]
+    in_blocks(contract_block, n_groups, block, "merging nodes")
+    indptr = np.r_[0, np.cumsum(lengths)]
     coarse = Graph(indptr, np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32), volumes, sizes)
 
     def put_block(start: int, stop: int) -> None:
         edges = slice(indptr[start], indptr[stop])
-        coarse.indices[edges], coarse.weights[edges] = parts[start // block]
+        coarse.indices[edges], coarse.weights[edges] = parts.pop(start)
 
     in_blocks(put_block, n_groups, block)
     return coarse

@@ -322,4 +322,4 @@ def _with_truth(table: Table, truth_file: ClassFile | None) -> Table:
     truth = table.truth if truth_file is None else truth_file.classes_for(table)
     if truth is not None and truth.dtype.kind == "U" and (unknown := truth == UNKNOWN).any():
         truth = np.ma.masked_array(truth, unknown)
-    return table if truth is table.truth else replace(table, truth=truth)
+    return table.with_same_points(truth=truth)

@@ -94,9 +94,12 @@ class Table:
         return [str(name) for name in names]
 
     def noting(self, notes: list[str]) -> Table:
-        noted = replace(self, notes=(*self.notes, *notes))
-        vars(noted)["usable"] = self.usable  # Spares a second pass over the features.
-        return noted
+        return self.with_same_points(notes=(*self.notes, *notes))
+
+    def with_same_points(self, **changes: Any) -> Table:
+        changed = replace(self, **changes)
+        vars(changed)["usable"] = self.usable  # Spares a second pass over the features.
+        return changed
 
     def slice(self, start: int, stop: int) -> Table:
         if start == 0 and stop >= len(self):

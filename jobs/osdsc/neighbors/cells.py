@@ -13,6 +13,7 @@ from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.recall import CHECKED_ROWS, WANTED_RECALL
 from osdsc.neighbors.scan import PackedCells
 from osdsc.runtime.grouping import group_by, group_means, inverse, take
+from osdsc.runtime.progress import counting
 from osdsc.runtime.simd import LANES
 
 FEWEST_PROBES = 3
@@ -42,15 +43,21 @@ class CellIndex:
         # Each round draws new rows, since in many dimensions a row stays with any centre that it has moved. Together
         # they come to half the points. A centre weighs as much as its fair share, so one that draws few barely moves.
         centers = as_floats(draw()[: self.n_cells])
-        for rounds_left in range(round(size / _TRAINING_ROWS / 2), 0, -1):
+
+        def train(rounds_left: int) -> None:
+            nonlocal centers
             batch = draw()
             centers = self._place(centers, batch)
             homes = self.route(batch, 1)[:, 0]
             means, sizes = group_means(as_floats(batch), homes, self.n_cells, np.ones(len(batch)))
-            pull = (sizes / (sizes + _TRAINING_ROWS)).astype(np.float32)[:, None]
-            centers = centers + pull * (means - centers)
+            centers = centers + (sizes / (sizes + _TRAINING_ROWS)).astype(np.float32)[:, None] * (means - centers)
             if rounds_left > 1:
                 _split_crowded(centers, sizes, batch, homes)
+
+        rounds = round(size / _TRAINING_ROWS / 2)
+        with counting("placing the cells", train, rounds) as counted:
+            for rounds_left in range(rounds, 0, -1):
+                counted(rounds_left)
         self._place(centers, draw())
 
     def _place(self, centers: NDArray[np.float32], sample: Points) -> NDArray[np.float32]:

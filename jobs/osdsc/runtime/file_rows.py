@@ -119,11 +119,14 @@ def _read_part(part: Part, rows: np.ndarray, cells: np.ndarray) -> None:
 
 def kept_rows(rows: Any, kept: NDArray[np.bool_]) -> Any:
     """`rows[kept]`, with no copy if that is all of them or if they are in files."""
-    if kept.all():
-        return rows
+    return rows if kept.all() else some_rows(rows, np.flatnonzero(kept))
+
+
+def some_rows(rows: Any, numbers: np.ndarray) -> Any:
+    """`rows[numbers]`, left in their files if they are there."""
     if isinstance(rows, FileRows):
-        return replace(rows, numbers=np.flatnonzero(kept) if rows.numbers is None else rows.numbers[kept])
-    return rows[kept]
+        return replace(rows, numbers=numbers if rows.numbers is None else rows.numbers[numbers])
+    return rows[numbers]
 
 
 def workable(cells: Any) -> Any:

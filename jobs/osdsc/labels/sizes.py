@@ -22,7 +22,10 @@ from osdsc.spectrum.solve import surplus_count
 def within_sizes(graph: Graph, labels: NDArray[np.int32], k: int, settings: Clustering) -> NDArray[np.int32]:
     """Clusters that are too large are split. Where that makes too many, small ones merge, and then boundaries move."""
     fewest, most = settings.min_cluster_size, settings.max_cluster_size or np.inf
-    if np.bincount(labels, graph.sizes).max() > most:
+    sizes = np.bincount(labels, graph.sizes, k)
+    if fewest <= sizes.min() and sizes.max() <= most:
+        return labels
+    if sizes.max() > most:
         labels = _split_large(graph, labels, most, settings.seed)
         ceiling = settings.most_clusters if settings.has_ceiling else len(labels)
         k = min(int(labels.max()) + 1, ceiling, int(graph.sizes.sum() // fewest))

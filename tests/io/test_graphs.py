@@ -91,3 +91,12 @@ def test_a_header_above_named_nodes_is_no_edge(save):
     assert (len(graph(save(ring))), len(graph(save("ann,bob\n" + ring), header=False))) == (20, 22)
     with pytest.raises(InputError, match="--header or --no-header"):
         graph(save("ann,bob\ncy,di\n" + ring))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_files_of_edges_are_matched_by_their_columns_names(tmp_path, suffix):
+    ratings = pd.DataFrame({"user": [1, 2, 3, 1], "film": [7, 8, 9, 9]})
+    getattr(ratings[:2], f"to_{suffix}")(tmp_path / f"0.{suffix}", index=False)
+    getattr(ratings[2:][["film", "user"]], f"to_{suffix}")(tmp_path / f"1.{suffix}", index=False)
+    nodes = graph(tmp_path, bipartite=True).ids.to_pylist()
+    assert nodes == ["user:1", "user:2", "user:3", "film:7", "film:8", "film:9"]

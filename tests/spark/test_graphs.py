@@ -52,10 +52,12 @@ def test_a_graph_that_fits_is_read_as_one_process_reads_it(both, tmp_path, form)
         frame[:1000].astype("int32").to_parquet(tmp_path / "g" / "0.parquet")
         frame[1000:].to_parquet(tmp_path / "g" / "1.parquet")
         data |= {"path": str(tmp_path / "g"), "bipartite": True}
-    there, here, ours, theirs = both(40_000, data=data, clustering={"n_clusters": 4, "coarsen": "spark"})
+    there, here, ours, theirs = both(
+        40_000, data=data, clustering={"n_clusters": 4, "coarsen": "spark"}, confidence=True
+    )
     assert (there.notes, there.n_components, there.sizes) == (here.notes, here.n_components, here.sizes)
     np.testing.assert_allclose(there.eigenvalues[:6], here.eigenvalues[:6], atol=1e-5)
-    pd.testing.assert_frame_equal(ours, theirs)
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-5)
 
 
 def test_a_graph_too_large_for_the_driver_keeps_its_communities_components_and_strays(both, tmp_path, monkeypatch):
@@ -65,7 +67,9 @@ def test_a_graph_too_large_for_the_driver_keeps_its_communities_components_and_s
     for module in (engine, graphs):
         monkeypatch.setattr(module, "driver_memory", lambda context: 5_000_000)
     data = {"path": str(tmp_path / "g.npy"), "graph": True, "truth": str(tmp_path / "truth.npy")}
-    there, here, ours, theirs = both(500_000, data=data, clustering={"n_clusters": 4, "max_cluster_size": 2100})
+    clustering = {"n_clusters": 4, "max_cluster_size": 2100}
+    there, here, ours, theirs = both(500_000, data=data, clustering=clustering, confidence=True)
+    assert (ours.confidence - theirs.confidence).abs().mean() < 0.01 and np.allclose(ours.outlier, theirs.outlier)
     assert there.notes.pop(1).startswith("Coarsened the graph on Spark, from 8,007 nodes")
     assert (there.notes, there.n_components, there.unclustered) == (here.notes, 4, 7)
     assert (ours.node == theirs.node).all() and ((ours.cluster < 0) == (theirs.cluster < 0)).all()

@@ -20,7 +20,7 @@ from osdsc.io.spec import DataSpec
 from osdsc.io.table import Table
 from osdsc.spark.exchange import Keep, Shuffle, gather
 from osdsc.spark.parcels import DRIVER, Addressed, task_count
-from osdsc.spark.strips import STRIP_EDGES, Edges, Level, check_nodes, in_strips
+from osdsc.spark.strips import Edges, Level, check_nodes, in_strips
 
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext
@@ -51,12 +51,12 @@ class Tally(NamedTuple):
 
 
 def read_graph(
-    context: SparkContext, edge_list: EdgeList, memory: int, seed: int, keep: Keep, piece_edges: int | None
+    context: SparkContext, edge_list: EdgeList, memory: int, seed: int, keep: Keep, piece_edges: int
 ) -> tuple[Table, Level]:
     """The nodes, as a table with no columns, and their graph."""
-    firsts = [(part, spans[0]) for part in edge_list.parts if (spans := part.spans(piece_edges or STRIP_EDGES // 2))]
+    firsts = [(part, spans[0]) for part in edge_list.parts if (spans := part.spans(piece_edges))]
     parts = _in_tasks(context, firsts).map(lambda first: first[0].settled(first[1])).collect() or edge_list.parts
-    cut = [(part, span) for part in parts for span in part.spans(piece_edges or STRIP_EDGES // 2)]
+    cut = [(part, span) for part in parts for span in part.spans(piece_edges)]
     pieces = _in_tasks(context, [EdgePiece(part, span, edge_list.name_type) for part, span in cut])
     surveyed = Shuffle(pieces.flatMap(partial(send_names, n_owners := max(len(cut), 1), seed)), n_owners)
     tallies: list[Tally] = surveyed.collect()

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,8 @@ from osdsc.runtime.wording import counted
 
 _BYTES_PER_EDGE = 300  # Measured on communities in no order, whose coarser graphs keep most of the edges.
 EDGES_PER_NODE = 10  # A guess, since only reading tells.
+PIECE_EDGES = 2**21  # What a task reads at once.
+_LINE_BYTES = 16
 _ROLE = re.compile(r"source|src|from|target|dst|to|\d|[\W_][abij]$|[\W_]")
 _WHOLE = r"^(0|[1-9]\d{0,17})$"
 _WHOLE_AS_FLOAT = r"^((0|[1-9]\d{0,14})(\.0+)?|\d(\.\d+)?[eE]\+0\d)$"
@@ -55,6 +57,7 @@ class EdgeList(Reader):
     n_features, row_bytes, is_sparse = 1, 24 * EDGES_PER_NODE, True
 
     def __init__(self, parts: list[EdgeFile], spec: DataSpec) -> None:
+        parts = [_in_order_of(parts[0].schema.names, part) for part in parts]
         self.parts, self.spec, self.n_edges = parts, spec, sum(part.n_edges for part in parts)
         sides = [
             pa.schema([(str(side), plain(pa.nulls(0, part.schema.types[side])).type) for side in range(2)])
@@ -69,6 +72,17 @@ class EdgeList(Reader):
     def needed_bytes(self) -> int:
         """For one process to read the graph and cut it."""
         return _BYTES_PER_EDGE * self.n_edges
+
+    def check_head(self) -> None:
+        """Refuse what is wrong with the first edges, without reading the rest."""
+        n_read = 0
+        for part in self.parts:
+            for span in part.spans(PIECE_EDGES)[:1]:
+                if span == Span(span.uri) and part.n_edges > 2 * PIECE_EDGES:  # Text that cannot be split.
+                    span = span._replace(stop=_LINE_BYTES * PIECE_EDGES)
+                read_edges(part.settled(span), span, self.name_type)
+            if (n_read := n_read + part.n_edges) >= PIECE_EDGES:
+                break
 
     def estimate_rows(self, file: File) -> int:
         return self.n_edges // EDGES_PER_NODE + 1
@@ -90,6 +104,12 @@ class EdgeList(Reader):
         refuse_distances(matrix := directed.maximum(directed.T), self.spec)
         notes = edge_notes(len(weights), len(nodes), titles, self.spec, lambda: len(np.intersect1d(starts, stops)))
         return node_table(matrix, nodes, notes, sum(skipped, Counter[str]()))
+
+
+def _in_order_of(titles: list[str], part: EdgeFile) -> EdgeFile:
+    """Files that have the same columns are matched by name, and others by position."""
+    is_same = sorted(titles) == sorted(part.schema.names)
+    return replace(part, schema=pa.schema(map(part.schema.field, titles))) if is_same else part
 
 
 def node_table(points: object, nodes: pa.Array, notes: list[str], skipped: Counter[str]) -> Table:

@@ -1,11 +1,13 @@
 """What is refused, skipped or shown before anything is billed."""
 
+import gzip
 import re
 
 import numpy as np
 import pytest
 
 from osdsc.features.feature_map import fit_feature_map
+from osdsc.io.formats import edges
 from osdsc.settings import Clustering
 from osdsc.spark import sizing
 from osdsc_cli.emr.plan.package import pins
@@ -155,3 +157,25 @@ def test_edges_and_sparse_rows_must_fit_the_workers_disks(user, monkeypatch, dat
     user.run("--dry-run")
     monkeypatch.setattr(sizing, "_STRIP_BYTES_PER_EDGE", 10**10)
     assert "add workers or disk" in user.run("--dry-run", expect=2).stderr
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.csv.gz"])
+@pytest.mark.parametrize(("piece_edges", "bad_line", "status"), [(100, 3, 2), (100, 900, 0), (2000, 900, 2)])
+def test_a_dry_run_reads_a_small_edge_list_and_the_head_of_a_large_one(
+    user, monkeypatch, name, piece_edges, bad_line, status
+):
+    monkeypatch.setattr(edges, "PIECE_EDGES", piece_edges)
+    text = "".join(f"{line},{line + 1},{-2 if line == bad_line else 1}\n" for line in range(1000)).encode()
+    (user.folder / name).write_bytes(gzip.compress(text) if name.endswith("gz") else text)
+    user.config(data={"path": name, "graph": True})
+    assert ("weighs -2.0" in user.run("--dry-run", expect=status).stderr) == bool(status)
+
+
+@pytest.mark.parametrize("config", [{"clustering": {"coarsen": "driver"}}, {"output": {"embedding": "e.npz"}}])
+def test_edges_that_the_driver_must_hold_must_fit_its_memory(user, monkeypatch, config):
+    (user.folder / "in.edges").write_text("".join(f"{node} {node + 1}\n" for node in range(400)))
+    monkeypatch.setattr(sizing, "_driver_bytes", lambda primary: 30_000)
+    user.config(data={"path": "in.edges", "graph": True})
+    user.run("--dry-run")
+    user.config(data={"path": "in.edges", "graph": True}, **config)
+    assert "larger emr.primary_type" in user.run("--dry-run", expect=2).stderr

@@ -179,11 +179,10 @@ def disk_problems(n_bytes: int, node: Node, workers: int) -> tuple[str, ...]:
     return (problem,) * (n_bytes > workers * _usable_disk(node))
 
 
-def node_problems(n_nodes: int, primary: Node) -> tuple[str, ...]:
-    """Of a graph in strips."""
-    needed = n_nodes * DRIVER_BYTES_PER_NODE
-    problem = f"the driver needs about {needed / 2**30:,.0f} GiB for the graph's nodes: use a larger emr.primary_type"
-    return (problem,) * (needed > _driver_bytes(primary))
+def driver_problems(n_bytes: int, primary: Node) -> tuple[str, ...]:
+    """`n_bytes` is what the driver must hold of the graph."""
+    problem = f"the graph needs about {n_bytes / 2**30:,.0f} GiB on one node: use a larger emr.primary_type"
+    return (problem,) * (n_bytes > _driver_bytes(primary))
 
 
 def planning_problems(workload: Workload, primary: Node) -> tuple[str, ...]:

@@ -69,6 +69,7 @@ class Preflight:
     def check_trial(self, trial: Trial, source: Source) -> None:
         """What the job would refuse as soon as it started."""
         # These import numba, which `osdsc cluster` has no use for.
+        from osdsc.io.formats.edges import PIECE_EDGES, EdgeList
         from osdsc.model import Model
         from osdsc.trials.in_process import load_previous, open_for_model
 
@@ -77,6 +78,11 @@ class Preflight:
             folder, _, name = storage.find(source.truth_file)[0].uri.rpartition("/")
             if PART.fullmatch(name) and not storage.exists(storage.join(folder, COMPLETE)):
                 raise InputError(f"{folder} holds the labels of a run that did not finish")
+        if isinstance(edges := source.reader, EdgeList) and self._is_new(trial.data):
+            if edges.n_edges > PIECE_EDGES:
+                edges.check_head()
+            else:  # Only the whole graph shows whether it holds distances, and whether its truth matches.
+                source.read()
         if trial.previous and self._is_new(trial.previous, trial.data):
             load_previous(trial, source)
         if trial.model:
@@ -92,13 +98,18 @@ class Preflight:
     def check_fit(
         self, trial: Trial, source: Source, emr: Emr, worker: sizing.Node, primary: sizing.Node
     ) -> Projection | None:
-        """Whether a trial that clusters fits these machines and its deadline. Only dense rows get a projection."""
-        if trial.task != "fit":
+        """Whether a trial fits these machines and its deadline. Only dense rows get a projection."""
+        from osdsc.io.formats.edges import EdgeList
+
+        if isinstance(edges := source.reader, EdgeList):
+            disk, held = 0, edges.needed_bytes
+            if support.edge_list(trial, source):  # An embedding needs every edge on the driver, from both its ends.
+                disk = sizing.strip_bytes(edges.n_edges)
+                held = 2 * edges.n_edges * sizing.SOLVE_BYTES_PER_COARSE_EDGE if trial.output.embedding else 0
+            problems = *sizing.disk_problems(disk, worker, emr.workers), *sizing.driver_problems(held, primary)
+            self._problems |= dict.fromkeys(problems)
             return None
-        if edges := support.edge_list(trial, source):
-            self._problems |= dict.fromkeys(
-                sizing.disk_problems(sizing.strip_bytes(edges.n_edges), worker, emr.workers)
-            )
+        if trial.task != "fit":
             return None
         settings, n_rows, on_driver = trial.clustering, source.estimated_rows, not support.is_distributed(trial, source)
         n_clusters = settings.most_clusters
@@ -107,15 +118,14 @@ class Preflight:
         heap = emr.driver_memory_gib or int(sizing.cluster_conf(primary, 1)["spark.driver.memory"][:-1]) / 1024
         if settings.solver == "svd" and (gib := sizing.svd_heap_bytes(n_rows, n_clusters) / 2**30) > heap:
             self._problems[f"the SVD needs about {gib:,.0f} GiB of heap: raise emr.driver_memory_gib"] = None
-        needs_one_node = on_driver or settings.coarsen == "driver" or trial.output.embedding
-        if needs_one_node and sizing.estimate(workload, primary, 1).coarsens_on_spark:
-            gib = sizing.solve_bytes(n_rows, settings.neighbor_count(n_rows)) / 2**30
-            self._problems[f"the graph needs about {gib:,.0f} GiB on one node: use a larger emr.primary_type"] = None
+        if on_driver or settings.coarsen == "driver" or trial.output.embedding:
+            held = sizing.solve_bytes(n_rows, workload.n_neighbors)
+            self._problems |= dict.fromkeys(sizing.driver_problems(held, primary))
         if on_driver:
             return None
         if support.works_sparse(source):
-            disk = sizing.sparse_bytes(workload, source.row_bytes)
-            problems = *sizing.disk_problems(disk, worker, emr.workers), *sizing.node_problems(n_rows, primary)
+            disk, held = sizing.sparse_bytes(workload, source.row_bytes), n_rows * sizing.DRIVER_BYTES_PER_NODE
+            problems = *sizing.disk_problems(disk, worker, emr.workers), *sizing.driver_problems(held, primary)
             self._problems |= dict.fromkeys(problems)
             return None
         self._problems |= dict.fromkeys(sizing.planning_problems(workload, primary))

@@ -1,17 +1,17 @@
 """Generators of partitions into k. Each is right for some kind of data, and the judge picks among them."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.graph.coarsen import coarsen
+from osdsc.graph.coarsen import coarsen, contract
 from osdsc.labels import WORK_BUDGET
 from osdsc.labels.communities import Communities, falling_resolutions, own_resolution, reshuffled
-from osdsc.labels.judge import Evidence, Judge, Origin, partition_values
+from osdsc.labels.judge import Evidence, Judge, Origin, Shares, partition_values
 from osdsc.labels.merging import Costs, average_linkage, flow_linkage, merge_tree
 from osdsc.labels.polish import carry_down, polish
 from osdsc.labels.problem import Problem
@@ -94,7 +94,8 @@ class _Generators:
         if affinity.origin == "given" and found.resolution:  # The fewer merges are left to make, the fewer go wrong.
             nearer = reshuffled(self.graph, found.resolution / 2**0.5, rng)
             others += [nearer] * (nearer.n_communities >= self.k)
-        ways = [*((start, average_linkage) for start in (found, *others)), (finer, flow_linkage)]
+        ways = [(start, average_linkage) for start in (found, *others)]
+        ways += [(finer, flow_linkage)] * (affinity.origin == "rows")  # In a network it would keep whiskers apart.
         return [candidate for start, linkage in ways for candidate in self._linked(start.labels, linkage)]
 
     def by_aggregation(self) -> list[Candidate]:
@@ -144,4 +145,8 @@ class _Generators:
             return []
         labels = labels if origin == "graph" else polish(self.graph, labels)
         name += " of short lists" * self.problem.has_short_lists
-        return [Candidate(name, labels, finest, self.judge.evidence(labels, origin, self._scored))]
+        evidence, (graphs, parents) = self.judge.evidence(labels, origin, self._scored), self.problem.hierarchy
+        if parents and self.problem.context.is_given:  # A network's coarse nodes may be too mixed to judge by.
+            finest = cache(finest)
+            evidence = evidence._replace(shares=Shares.of(contract(graphs[0], finest())))
+        return [Candidate(name, labels, finest, evidence)]

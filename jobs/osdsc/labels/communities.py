@@ -40,8 +40,11 @@ def falling_resolutions(graph: Graph, resolution: float, step: float = 2) -> Ite
 
 
 def own_resolution(graph: Graph, labels: NDArray[np.int32]) -> float:
-    """The resolution at which modularity is the likelihood of clusters as dense as these (Newman, 2016)."""
-    cut, chance, _ = Shares.of(contract(graph, labels))
+    return likeliest_resolution(*Shares.of(contract(graph, labels))[:2])
+
+
+def likeliest_resolution(cut: float, chance: float) -> float:
+    """That at which modularity is the likelihood of clusters with these `Shares` (Newman, 2016)."""
     if not 0 < cut < 1 - chance:
         return 1.0
     inside, between = (1 - cut) / chance, cut / (1 - chance)

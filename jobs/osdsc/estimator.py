@@ -169,7 +169,7 @@ class SpectralClustering(ClusterMixin, BaseEstimator):
                 confidence=True,
             )
             assert trust
-            rows = RowMap.keeping(kept, "rows")
+            rows = RowMap.keeping(kept, "row")
             labels, trust, self.model_ = rows.spread(fit.labels, -1), trust.among(kept), None
             if has_features:
                 some = slice(None) if weights is None else _voters(weights[kept])

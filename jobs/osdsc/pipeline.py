@@ -23,8 +23,8 @@ from osdsc.labels.classic import plain_kmeans
 from osdsc.labels.strays import find_strays
 from osdsc.levels import NO_LEVELS, Levels
 from osdsc.neighbors import Neighbors
-from osdsc.neighbors.search import find_neighbors
-from osdsc.result import Fit, Network, RowMap
+from osdsc.neighbors.search import find_neighbors, unblurred
+from osdsc.result import ZERO_ROW, Fit, Network, RowMap
 from osdsc.runtime.grouping import inverse, take
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
@@ -51,11 +51,14 @@ def cluster_points(
         with watch.stage("features"):
             nodes = to_nodes(rows, settings, columns, weights)
             settings.check_distinct_count(len(nodes.counts))
-            row_map = RowMap.keeping(nodes.usable, "rows of zeros, which have no direction under cosine")
+            row_map = RowMap.keeping(nodes.usable, ZERO_ROW)
         if settings.method == "kmeans" or len(nodes.counts) == 1:
             return _without_graph(nodes, settings, watch).for_rows(row_map).in_space(nodes.feature_map)
         with watch.stage("neighbors"):
-            order, neighbors, recall = find_neighbors(nodes.points, settings.for_search(rows.shape[0]))
+            search = settings.for_search(rows.shape[0])
+            order, neighbors, recall = unblurred(
+                find_neighbors(nodes.points, search), nodes.points, nodes.mapped, search
+            )
             row_map, nodes = row_map.then(take(inverse(order), nodes.of_usable)), nodes.after_search()
         with watch.stage("affinity"):
             features = Features(lambda some: nodes.coordinates(order[some]), nodes.width)
@@ -121,8 +124,8 @@ def cluster_given(graph: Graph, settings: Clustering, watch: Stopwatch, nodes_pe
     fit = _cut(affinity, settings, np.random.default_rng(settings.seed), watch)
     if settings.assign_labels == "cut":
         strays = find_strays(affinity, fit.labels, settings)
-        fit = fit.without(strays, "nodes in tiny components, which no edge ties to any cluster", graph.sizes)
-    return fit.for_rows(RowMap.keeping(linked, "nodes with no edge", sizes))
+        fit = fit.without(strays, "node in tiny components, which no edge ties to any cluster", graph.sizes)
+    return fit.for_rows(RowMap.keeping(linked, "node with no edge", sizes))
 
 
 def _cut(affinity: Affinity, settings: Clustering, rng: np.random.Generator, watch: Stopwatch) -> Fit:

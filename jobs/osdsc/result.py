@@ -13,6 +13,14 @@ from osdsc.labels import number_by_size, parents_by_size
 from osdsc.levels import NO_LEVELS, Levels
 from osdsc.neighbors import Neighbors
 from osdsc.runtime.grouping import take
+from osdsc.runtime.wording import counted
+
+ZERO_ROW = "row of zeros, with no direction under cosine"
+
+
+def left_out_note(count: int, what: str) -> str:
+    noun, *rest = what.split()
+    return f"Left out {' '.join([counted(count, noun), *rest])}: {'its' if count == 1 else 'their'} label is -1."
 
 
 class RowMap(NamedTuple):
@@ -23,12 +31,11 @@ class RowMap(NamedTuple):
 
     @classmethod
     def keeping(cls, kept: NDArray[np.bool_], others: str, sizes: np.ndarray | None = None) -> "RowMap":
-        """The kept rows become the nodes, in order. `others` describes the rest, which may stand for `sizes` each."""
+        """The kept rows become the nodes, in order. `others` describes one of the rest, which may stand for `sizes`."""
         if kept.all():
             return cls(np.arange(len(kept), dtype=np.int32))
         count = np.count_nonzero(~kept) if sizes is None else int(sizes[~kept].sum())
-        note = f"Left out {count:,} {others}: their label is -1."
-        return cls(np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32), (note,))
+        return cls(np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32), (left_out_note(count, others),))
 
     def then(self, nodes: NDArray[np.int32]) -> "RowMap":
         """The map after each node i has become node `nodes[i]`."""

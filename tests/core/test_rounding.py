@@ -61,3 +61,18 @@ def test_a_few_rows_far_from_the_middle_keep_their_floats(always_rounded, offset
 def test_an_exact_search_is_of_the_floats(always_rounded):
     rows = np.random.default_rng(0).normal(size=(3000, 40))
     assert not rounding.is_rounded(nodes.to_nodes(rows, Clustering(search="exact")).points)
+
+
+@pytest.mark.parametrize("is_far", [False, True])
+def test_rows_that_rounding_blurs_are_searched_again(always_rounded, rng, is_far):
+    rows, truth = blobs(rng, [6000] * 3, 32, apart=10)
+    if is_far:  # Too few for the sample to refuse rounding.
+        few, own = blobs(rng, [25] * 3, 32, apart=10)
+        few[:, 0] += 9999
+    else:
+        few, own = blobs(rng, [1000] * 3, 32, apart=20)
+        few = few / 2000 + 2
+    rows = np.r_[few, rows]
+    assert rounding.is_rounded(nodes.to_nodes(rows, Clustering(project="none", scale="none")).points)
+    found = fit(rows, 6, project="none", scale="none")
+    assert ari(found, own) > 0.99 and ari(found, np.r_[own, truth + 3]) > 0.99

@@ -100,3 +100,11 @@ def test_files_of_edges_are_matched_by_their_columns_names(tmp_path, suffix):
     getattr(ratings[2:][["film", "user"]], f"to_{suffix}")(tmp_path / f"1.{suffix}", index=False)
     nodes = graph(tmp_path, bipartite=True).ids.to_pylist()
     assert nodes == ["user:1", "user:2", "user:3", "film:7", "film:8", "film:9"]
+
+
+@pytest.mark.parametrize("prefix", ["", "n"])
+@pytest.mark.parametrize("delimiter", ["\t", ",", " "])
+def test_a_remark_above_the_edges_is_no_header(save, prefix, delimiter):
+    ring = "".join(f"{prefix}{node}{delimiter}{prefix}{(node + 1) % 20}\n" for node in range(20))
+    table = graph(save("# friends in 2020\n" + ring))
+    assert len(table) == 20 and table.points.nnz == graph(save(ring)).points.nnz

@@ -40,11 +40,15 @@ class Nodes(NamedTuple):
         is_large = not self.feature_map.sparse and len(self.usable) * self.width > _FEW_VALUES
         return self._replace(points=None) if is_large else self
 
+    def mapped(self, nodes: NDArray[np.integer]) -> NDArray[np.float32]:
+        """The floats of these nodes, from their dense rows."""
+        numbers = self.firsts[nodes] if self.usable.all() else np.flatnonzero(self.usable)[self.firsts[nodes]]
+        return self.feature_map.apply(some_rows(self.rows, numbers))
+
     def coordinates(self, nodes: NDArray[np.integer]) -> NDArray[np.float32]:
         """Dense rows that are as far apart as these nodes, or for sparse ones about as far."""
         if self.points is None:
-            numbers = self.firsts[nodes] if self.usable.all() else np.flatnonzero(self.usable)[self.firsts[nodes]]
-            return self.feature_map.apply(some_rows(self.rows, numbers))
+            return self.mapped(nodes)
         if not self.feature_map.sparse:
             return take(self.points, nodes)
         from osdsc.features.sparse import sketch

@@ -38,7 +38,7 @@ def candidates(problem: Problem, k: int, min_size: int) -> list[Candidate]:
     generators = [_Generators(each, problem, k, min_size) for each in (problem, *problem.short_list_problems())]
     main = generators[0]
     jobs = [*main.from_features(), *(job for some in generators for job in some.from_graph())]
-    found = [candidate for some in each(lambda job: job(), jobs) for candidate in some]
+    found = [candidate for some in each(lambda job: job(), jobs, "trying partitions") for candidate in some]
     if problem.can_fit_mixtures(k):
         found += main.by_mixture(best_of(found).labels)
     return found

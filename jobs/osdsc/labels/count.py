@@ -117,7 +117,7 @@ def trees(problem: Problem) -> list[Source]:
 
     views = problem, *problem.short_list_problems()
     jobs: list[Callable[[], list[Source]]] = [by_ward, *(partial(by_communities, view) for view in views), by_eigengap]
-    return [source for some in each(lambda job: job(), jobs) for source in some]
+    return [source for some in each(lambda job: job(), jobs, "building trees") for source in some]
 
 
 def _best_communities(problem: Problem) -> NDArray[np.int32]:

@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 
 from osdsc.neighbors import exact
 from osdsc.runtime.grouping import group_means
+from osdsc.runtime.threads import stop_if_interrupted
 
 _ROUNDS = 8
 _SEEDING_ROWS_PER_CENTER = 10
 _SEEDING_BATCHES = 64
+_SEEDING_DISTANCES = 2**22  # At most, for each try of a batch.
 
 
 def fit_centers(
@@ -48,8 +50,10 @@ def _seed_centers(
     lengths = np.einsum("ij,ij->i", sample, sample)
     gaps, chosen = np.ones(len(sample), np.float32), np.empty(count, np.int64)
     # Many centres are drawn in batches, so that one matrix product serves each batch.
-    batch, tries = count // _SEEDING_BATCHES + 1, 2 + int(np.log(count)) if count < _SEEDING_BATCHES else 4
+    batch = min(count // _SEEDING_BATCHES, _SEEDING_DISTANCES // len(sample)) + 1
+    tries = 2 + int(np.log(count)) if count < _SEEDING_BATCHES else 4
     for first in range(0, count, batch):
+        stop_if_interrupted()
         odds = np.cumsum(gaps * weights, dtype=np.float64)
         draws = np.searchsorted(odds, rng.random(min(batch, count - first) * tries) * odds[-1])
         distances = np.maximum(lengths[draws, None] - 2 * sample[draws] @ sample.T + lengths, 0)

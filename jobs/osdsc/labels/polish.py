@@ -113,7 +113,8 @@ def _move_nodes(
             if pull > most:
                 best, most = other, pull
         # Two nodes that are alone in different blocks would trade places for ever, so only the later one goes.
-        if best != home and not (home == node and best >= start + len(moved) and totals[best] == volumes[best]):
+        is_later = home == node and start + len(moved) <= best < len(volumes)
+        if best != home and not (is_later and totals[best] == volumes[best]):
             labels[node], moved[n_moved] = best, node
             n_moved += 1
             totals[home] -= volumes[node]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.graph import Graph
-from osdsc.labels import kmeans
+from osdsc.labels import WORK_BUDGET, kmeans
 from osdsc.labels.merging import Pairs, Tree, merge_tree
 from osdsc.runtime.grouping import group_means
 from osdsc.runtime.kernels import Doubles, FloatRows, Floats, Ints, Longs, OutDoubles, OutFloatRows, helper, kernel
@@ -58,7 +58,9 @@ def ward_tree(graph: Graph, rows: NDArray[np.float32], fewest: int) -> Tree:
 
 
 def settled(graph: Graph, rows: NDArray[np.float32], labels: NDArray[np.int32]) -> NDArray[np.int32]:
-    """The labels after k-means has started from them."""
+    """The labels after k-means has started from them, if the budget allows a round."""
+    if rows.size * (int(labels.max()) + 1) > WORK_BUDGET:
+        return labels
     centers = group_means(rows, labels, int(labels.max()) + 1, graph.volumes)[0]
     return kmeans.nearest_center(rows, kmeans.refine_centers(rows, centers, graph.volumes))
 

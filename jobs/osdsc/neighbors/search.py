@@ -1,23 +1,26 @@
 """Choose a search and how hard it tries, and measure what it found."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from osdsc.features import Matrix
-from osdsc.features.rounding import Points, dimensions
+from osdsc.features.rounding import Points, dimensions, errors, is_rounded
 from osdsc.neighbors import Neighbors, exact
 from osdsc.neighbors.cells import FEWEST_PROBES, CellIndex, cell_size
 from osdsc.neighbors.recall import EXACT_WORK, WANTED_RECALL, ExactNeighbors, exact_sample
 from osdsc.neighbors.tiles import tile_lines
 from osdsc.runtime.grouping import inverse
 from osdsc.runtime.simd import LANES
+from osdsc.runtime.threads import in_blocks
 from osdsc.settings import Clustering
 
 _FEW_ROWS = 30_000  # These may scan every point.
 _LEAST_RECALL = 0.78
+_BLURRED = 0.3  # A row that rounding moved by this share of its list's reach may have the wrong neighbours.
 
 
 class SearchResult(NamedTuple):
@@ -79,6 +82,26 @@ def find_neighbors(points: Matrix, settings: Clustering, n_asking: int | None = 
     positions = inverse(order)
     _refill_short_lists(points, order, positions, neighbors)
     return SearchResult(order, neighbors, answers.recall(neighbors.squared_distances[positions[answers.rows]]))
+
+
+def unblurred(
+    found: SearchResult, points: Matrix, locate: Callable[[np.ndarray], NDArray[np.float32]], settings: Clustering
+) -> SearchResult:
+    """Search again, on the floats that `locate` gives, wherever rounding has blurred a neighbourhood."""
+    order, (ids, distances), _ = found
+    if not (isinstance(points, np.ndarray) and is_rounded(points)):
+        return found
+
+    def blurred_in(start: int, stop: int) -> NDArray[np.int64]:
+        moves = errors(points)[order[start:stop]]
+        return start + np.flatnonzero(moves > _BLURRED * np.sqrt(np.maximum(distances[start:stop, -1], 0)))
+
+    if len(blurred := np.concatenate(in_blocks(blurred_in, len(order), 2**16))):
+        near = np.r_[blurred, np.setdiff1d(ids[blurred], blurred)]
+        places, again, _ = find_neighbors(locate(order[near]), settings, len(blurred))
+        near, asking = near[places], near[places[: len(blurred)]]
+        ids[asking], distances[asking] = near[again.ids], again.squared_distances
+    return found
 
 
 def _refill_short_lists(

@@ -52,7 +52,7 @@ def followed(tell: Callable[[str], None]) -> Iterator[None]:
     def keep_telling() -> None:
         ended.wait(_PATIENCE_SECONDS - _LOOK_SECONDS)
         while not ended.wait(_LOOK_SECONDS):
-            for loop in [loop for loop in loops.copy() if loop.done][:1]:
+            for loop in loops[:1]:
                 tell(f"{loop.doing}, {5 * (20 * loop.done // loop.total)}%")  # In steps, for a log's sake.
 
     teller, token = threading.Thread(target=keep_telling, daemon=True), _loops.set(loops)

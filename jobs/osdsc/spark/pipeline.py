@@ -19,7 +19,7 @@ from osdsc.labels.kmeans import nearest_center
 from osdsc.neighbors import Neighbors
 from osdsc.pipeline import cluster_graph, cluster_neighbors, with_recall
 from osdsc.previous import Previous
-from osdsc.result import Fit, RowMap
+from osdsc.result import ZERO_ROW, Fit, RowMap, left_out_note
 from osdsc.runtime.memory import require_bytes
 from osdsc.runtime.stopwatch import Stopwatch
 from osdsc.runtime.threads import thread_pool
@@ -121,7 +121,7 @@ def cluster_rows(
     fit = clustered.fit.in_space(feature_map)
     notes += fit.notes
     if feature_map.cosine and (zeros := n_usable - clustered.sizes.sum()):
-        notes.append(f"Left out {zeros:,} rows of zeros, which have no direction under cosine: their label is -1.")
+        notes.append(left_out_note(zeros, ZERO_ROW))
     return clustered._replace(fit=replace(fit, notes=notes))
 
 

@@ -20,6 +20,7 @@ from osdsc.graph import Graph
 from osdsc.graph.affinity import node_volumes
 from osdsc.graph.coarsen import coarsen, from_edges
 from osdsc.graph.components import find_components
+from osdsc.labels.communities import likeliest_resolution
 from osdsc.result import Fit
 from osdsc.settings import Clustering
 from osdsc.spark.coarsening import Moves
@@ -287,21 +288,13 @@ def _sweep(
     rules, volumes = Moves.of(labels, level.volumes, level.sizes, settings), level.shared_volumes
     shared = rules._replace(resolution=resolution), labels.astype(np.min_scalar_type(-1 - int(labels.max())))
     found = level.each(lambda both, strip: move_nodes(both[0], both[1], volumes.value, strip), shared, labels.nbytes)
-    parts, cuts = zip(*found, strict=True)
-    moved, moves = np.concatenate(parts), cast("Moves | None", rules)
+    labeled, cuts = zip(*found, strict=True)
+    moved, moves = np.concatenate(labeled), cast("Moves | None", rules)
     while moves:
         moved = moves.allowed(labels, moved)
         moves = moves.tightened(np.bincount(moved + 1, level.sizes, len(moves.totals)))
-    return moved, _likeliest_resolution(rules.totals, sum(cuts))
-
-
-def _likeliest_resolution(volumes: np.ndarray, cut: float) -> float:
-    """That at which modularity is the likelihood of communities as tight as these (Newman, 2016)."""
-    cut, chance = cut / volumes.sum(), volumes @ volumes / volumes.sum() ** 2
-    if not 0 < cut < 1 - chance:
-        return 1.0
-    inside, outside = (1 - cut) / chance, cut / (1 - chance)
-    return float((inside - outside) / np.log(inside / outside))
+    parts = rules.totals / rules.totals.sum()
+    return moved, likeliest_resolution(sum(cuts) / rules.totals.sum(), parts @ parts)
 
 
 def move_nodes(
@@ -327,4 +320,4 @@ def move_nodes(
 def with_labels(fit: Fit, labels: NDArray[np.int32]) -> Fit:
     """The same clusters after their boundaries have moved, numbered by size again unless a model numbered them."""
     fit = replace(fit, labels=labels)
-    return fit if fit.next_number else replace(fit.without(labels < 0, "rows"), notes=fit.notes)
+    return fit if fit.next_number else replace(fit.without(labels < 0, "row"), notes=fit.notes)

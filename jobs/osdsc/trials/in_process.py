@@ -198,7 +198,7 @@ class LabeledTable:
 
             if (embedding := fit.embedding()) is None:
                 raise InputError("there is no embedding to save: these rows were clustered without eigenvectors")
-            save_embedding(output.embedding, RowMap.keeping(table.usable, "rows").spread(embedding, 0), fit.eigenvalues)
+            save_embedding(output.embedding, RowMap.keeping(table.usable, "row").spread(embedding, 0), fit.eigenvalues)
         if output.clusters:
             self.saving_notes.extend(save_clusters(output.clusters, self.overview, self.changes))
         if output.labels:

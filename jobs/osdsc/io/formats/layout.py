@@ -240,7 +240,8 @@ class _Top:
         titles[0] = titles[0].removeprefix("# ")  # As numpy.savetxt writes it.
         while len(titles) > self._width and not titles[-1]:
             titles.pop()
-        if len(titles) == self._width - 1 and (self._ends_blank or self._may_have_row_names):
+        is_remark = header.is_comment and len(titles) == 1
+        if len(titles) == self._width - 1 and not is_remark and (self._ends_blank or self._may_have_row_names):
             titles.insert(len(titles) if self._ends_blank else 0, "")  # R gives its row names no title.
         return titles
 

@@ -206,6 +206,22 @@ def test_few_nodes_are_left_out_however_many_components_are_small(rng):
     assert ari(found, truth) > 0.95
 
 
+@pytest.mark.parametrize("specks", [1, 30])
+def test_auto_is_not_misled_by_specks_beside_a_faint_network(rng, specks):
+    sources = np.arange(10_000).repeat(9)
+    strayings = rng.integers(10, size=len(sources)) * (rng.random(len(sources)) < 0.55)
+    targets = 10 * rng.integers(1000, size=len(sources)) + (sources + strayings) % 10
+    network = sparse.csr_array((np.ones(len(sources)), (sources, targets)))
+    found = fit_graph(sparse.block_diag([network, cliques(specks, 2)[0]]), "auto")
+    assert found.labels.max() + 1 == 10 and ari(found, np.arange(10_000) % 10) > 0.9
+
+
+@pytest.mark.parametrize(("size", "k"), [(2, 3), (12, 4)])
+def test_auto_counts_a_component_unless_it_is_a_speck(rng, size, k):
+    network = communities(rng, [400] * 3, 0.04, 0.001)[0]
+    assert fit_graph(sparse.block_diag([network, cliques(1, size)[0]]), "auto").labels.max() + 1 == k
+
+
 def test_whiskers_take_no_cluster_from_communities(rng):
     affinity, truth = communities(rng, [400] * 4, 0.04, 0.006)
     whole = sparse.block_diag([affinity, cliques(20, 6)[0]]).tolil()

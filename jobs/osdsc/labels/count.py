@@ -29,6 +29,7 @@ _LEAST_INSIDE = 0.3  # Of the weight.
 _CLEAR_STEP = 0.5  # In the log of the height.
 _FAINT = 2.5  # In a cut's value.
 _DECISIVE, _MOST_OVERLAP = 10, 0.05  # In nats: in all, and for each row.
+_SPECK = 0.1  # Of the root of the largest component's size.
 _SHOWN = 5
 
 
@@ -71,6 +72,7 @@ class Cuts(NamedTuple):
     values: NDArray[np.float64]
     leave_real_boundaries: NDArray[np.bool_]
     steps: NDArray[np.float64]  # How much shallower the boundaries get there, if the last ones kept are real.
+    is_given: bool
 
 
 class Count(NamedTuple):
@@ -101,23 +103,28 @@ def trees(problem: Problem) -> list[Source]:
 
     def by_communities(view: Problem) -> list[Source]:
         if view.context.is_given and view.hierarchy.parents:
-            finest = replace(view, hierarchy=Hierarchy(view.hierarchy.graphs[:1], []), spectrum=NO_SPECTRUM)
-            return [linked(finest, _best_communities(view))]
+            return []
         starts = [np.arange(view.graph.n_nodes, dtype=np.int32)] * (view.graph.n_nodes <= n_leaves)
         for found in islice(falling_resolutions(view.graph, n_leaves, _WINDOW), 3):
             starts.append(found.labels)
         return [linked(view, leaves) for leaves in starts]
 
+    def by_gain() -> list[Source]:
+        spectrum = NO_SPECTRUM if problem.hierarchy.parents else problem.spectrum
+        finest = replace(problem, hierarchy=Hierarchy(problem.hierarchy.graphs[:1], []), spectrum=spectrum)
+        return [linked(finest, _best_communities(problem))] if problem.context.is_given else []
+
     def by_eigengap() -> list[Source]:
-        gaps = np.diff(problem.spectrum.values[1:])
-        return [linked(problem, problem.spectral_groups(int(gaps.argmax()) + 2))] if len(gaps) else []
+        n_zeros = problem.affinity.n_components if problem.context.is_given else 1
+        gaps = np.diff(problem.spectrum.values[n_zeros:])
+        return [linked(problem, problem.spectral_groups(n_zeros + 1 + int(gaps.argmax())))] if len(gaps) else []
 
     def by_ward() -> list[Source]:
         return [Source(problem, problem.ward(steps)[1].top(n_leaves), "ward") for steps in problem.smoothings[:1]]
 
     views = problem, *problem.short_list_problems()
-    jobs: list[Callable[[], list[Source]]] = [by_ward, *(partial(by_communities, view) for view in views), by_eigengap]
-    return [source for some in each(lambda job: job(), jobs, "building trees") for source in some]
+    jobs: list[Callable[[], list[Source]]] = [by_ward, by_gain, *(partial(by_communities, view) for view in views)]
+    return [source for some in each(lambda job: job(), [*jobs, by_eigengap], "building trees") for source in some]
 
 
 def _best_communities(problem: Problem) -> NDArray[np.int32]:
@@ -143,8 +150,11 @@ def splits_of(source: Source) -> Splits:
     return Splits(boundaries, Shares(cuts, chances, entropies), eigengaps, problem.context, origin)
 
 
-def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING, min_share: float = 0) -> Cuts:
-    """A part with less than `min_share` of the rows will join a cluster, so it does not count as one."""
+def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING, min_share: float = 0, speck: float = 0) -> Cuts:
+    """A part with less than `min_share` of the rows will join a cluster, so it does not count as one.
+
+    Nor does one with less than a `speck`, if no edge ties it to the rest.
+    """
     lengths = [len(splits.eigengaps) for splits in all_splits]
     valleys, last_heights, next_heights = (
         np.concatenate(part, axis=-1) for part in zip(*(splits.valleys(tuning) for splits in all_splits), strict=True)
@@ -157,12 +167,18 @@ def value_cuts(all_splits: list[Splits], tuning: Tuning = TUNING, min_share: flo
     values = valleys + tuning.count_gain_weight * gains(shares, by_ward, all_splits[0].context, tuning)
     # Ward's tree is not in order of depth.
     steps = np.where((last_heights < 0) & ~by_ward & ~is_short, np.nan_to_num(next_heights - last_heights), 0)
-    ks = 1 + np.concatenate([_running(1.0 * (splits.boundaries.smaller >= min_share)) for splits in all_splits])
-    return Cuts(ks.astype(np.int64), np.exp(shares.entropy), values, next_heights < 0, steps)
+    parts = [splits.boundaries for splits in all_splits]
+    do_count = [some.smaller >= np.maximum(min_share, speck * (some.links == 0)) for some in parts]
+    ks = 1 + np.concatenate([_running(1.0 * some) for some in do_count])
+    return Cuts(
+        ks.astype(np.int64), np.exp(shares.entropy), values, next_heights < 0, steps, all_splits[0].context.is_given
+    )
 
 
 def find_cuts(problem: Problem, min_size: int) -> Cuts:
-    return value_cuts(each(splits_of, trees(problem)), min_share=(min_size - 1) / problem.graph.sizes.sum())
+    affinity, n_rows = problem.affinity, problem.graph.sizes.sum()
+    speck = _SPECK * np.sqrt(np.bincount(affinity.components, affinity.graph.sizes).max())
+    return value_cuts(each(splits_of, trees(problem)), TUNING, (min_size - 1) / n_rows, speck / n_rows)
 
 
 def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
@@ -178,6 +194,8 @@ def rank_counts(cuts: Cuts, fewest: int, most: int) -> Count:
     ends = np.flatnonzero((steps > _CLEAR_STEP) & (ks > best) & (values > values[0] / 2))
     if is_open and len(ends):
         best, is_open = int(ks[ends[steps[ends].argmax()]]), False
+    elif cuts.is_given:  # A network may have no valleys. Its k is open if half as many clusters do about as well.
+        is_open = bool(shortfalls[2 * ks <= best].min(initial=1) < 1 / 4)
     if is_open:
         # With no end to the real boundaries, chance decides the peak. The middle of its plateau moves far less.
         plateau, firsts = np.unique(ks, return_index=True)

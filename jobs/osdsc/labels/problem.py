@@ -25,6 +25,7 @@ _SAMPLED_ROWS = 2**15
 _STEPS = (12, 4)
 _SAME_CUT = 1.1  # A cut that grows by more is of another partition than the one that was judged.
 _SMOOTHING_WORK = 8  # For each edge and feature.
+_HELD_VALUES = 2**22  # A tree holds a few copies of the features and the edges, and several are built at once.
 
 
 class Sample(NamedTuple):
@@ -81,7 +82,10 @@ class Problem:
         Small clusters need few steps and large ones many. A node of many rows has done part of the averaging.
         """
         work = _SMOOTHING_WORK * len(self.graph.indices) * self.affinity.n_features
-        affordable = _STEPS[: int(WORK_BUDGET / (work + 1)) * (self.affinity.origin == "rows")]
+        values = max(4 * len(self.graph.indices), self.graph.n_nodes * self.affinity.n_features)
+        affordable = _STEPS[
+            : int(WORK_BUDGET / (work + 1)) * (self.affinity.origin == "rows" and values <= _HELD_VALUES)
+        ]
         return list(dict.fromkeys(max(round(steps / np.sqrt(self.graph.sizes.mean())), 2) for steps in affordable))
 
     @cached_property

@@ -76,3 +76,13 @@ def test_rows_that_rounding_blurs_are_searched_again(always_rounded, rng, is_far
     assert rounding.is_rounded(nodes.to_nodes(rows, Clustering(project="none", scale="none")).points)
     found = fit(rows, 6, project="none", scale="none")
     assert ari(found, own) > 0.99 and ari(found, np.r_[own, truth + 3]) > 0.99
+
+
+@pytest.mark.parametrize("dims", [17, 255, 256, 257])
+def test_the_longest_products_do_not_overflow(rng, dims):
+    signs = rng.choice([-1, 1], size=(20, dims))
+    rows = np.r_[signs, -signs, np.ones((1, dims)), -np.ones((1, dims))].repeat(2, axis=0).astype(np.float32)
+    restored = rounding.as_floats(words := rounded(rows))
+    squared = np.sort(cdist(restored, restored, "sqeuclidean"))
+    np.testing.assert_allclose(exact.nearest(words, words, len(rows)).squared_distances, squared, atol=dims / 1e4)
+    np.testing.assert_allclose(exact.nearest(rows, rows, 9).squared_distances, np.sort(cdist(rows, rows) ** 2)[:, :9])

@@ -19,6 +19,8 @@ Points = np.ndarray
 
 LENGTH, STEP, ERROR, BIAS, CODES = range(5)
 ZERO = 64  # The byte of a member's zero: CPUs multiply unsigned bytes by signed ones, and overflow on 8 bits of both.
+SHORT_WORDS = CODES + 64  # Rounded rows of up to so many words are kept short enough that...
+_LONGEST = 181  # ...the product of any two fits 16 bits. In steps.
 _BLOCK_VALUES = 2**17
 
 
@@ -84,7 +86,20 @@ def last_difference(rows: FloatRows, row: int, others: FloatRows, other: int) ->
 
 
 @helper
-def encode(rows: FloatRows, row: int, middles: FloatRows, cell: int, top: int, coded: OutFloats, start: int) -> None:
+def _length_in_steps(rows: FloatRows, row: int, middles: FloatRows, cell: int, step: np.float32) -> np.float32:
+    scale = simd.splat(np.float32(1) / step)
+    steps = simd.multiply(last_difference(rows, row, middles, cell), scale)
+    squares = simd.multiply(steps, steps)
+    for chunk in range(rows.shape[1] // LANES):
+        steps = simd.multiply(difference(rows, row, middles, cell, chunk * LANES), scale)
+        squares = simd.add_product(squares, steps, steps)
+    return np.sqrt(simd.total(squares))
+
+
+@helper
+def encode(
+    rows: FloatRows, row: int, middles: FloatRows, cell: int, top: int, coded: OutFloats, start: int, is_short: bool
+) -> None:
     """Round a row's offset from the middle to whole steps, at most `top`. The error is how far that moves it."""
     dims = rows.shape[1]
     tail = last_difference(rows, row, middles, cell)
@@ -92,6 +107,10 @@ def encode(rows: FloatRows, row: int, middles: FloatRows, cell: int, top: int, c
     for chunk in range(dims // LANES):
         extent = simd.larger_magnitude(difference(rows, row, middles, cell, chunk * LANES), extent)
     step = simd.largest(extent) / np.float32(min(top, 2**31 // (127 * dims)))
+    if is_short:  # Rounding may lengthen a row by half a step in each dimension.
+        step *= max(
+            _length_in_steps(rows, row, middles, cell, step) / np.float32(_LONGEST - dims**0.5 / 2), np.float32(1)
+        )
     scale, first = simd.splat(np.float32(1) / step), 4 * (start + CODES)
     sums = squares = errors = simd.zeros()
     for chunk in range(-1, dims // LANES):  # The tail goes first, so that its zeros are overwritten.
@@ -111,7 +130,8 @@ def encode(rows: FloatRows, row: int, middles: FloatRows, cell: int, top: int, c
 @kernel
 def _round_rows(rows: FloatRows, middle: FloatRows, words: OutFloats) -> None:
     for row in range(len(rows)):
-        encode(rows, row, middle, 0, ZERO - 1, words, row * (len(words) // len(rows)))
+        length = len(words) // len(rows)
+        encode(rows, row, middle, 0, ZERO - 1, words, row * length, length <= SHORT_WORDS)
 
 
 @kernel

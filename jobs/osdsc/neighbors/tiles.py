@@ -18,6 +18,7 @@ from osdsc.features.rounding import (
     CODES,
     ERROR,
     LENGTH,
+    SHORT_WORDS,
     STEP,
     ZERO,
     difference,
@@ -158,7 +159,7 @@ def pack_wide(
                 for line in range(len(coded)):
                     coded[line] = points[order[min(position, end)], line]
             else:
-                encode(points, order[min(position, end)], middles, cell, ZERO - 1, coded, 0)
+                encode(points, order[min(position, end)], middles, cell, ZERO - 1, coded, 0, False)
             coded[STEP] *= -2
             if position > end:
                 coded[LENGTH] = np.inf
@@ -168,9 +169,17 @@ def pack_wide(
 
 
 @helper
+def _add(total: np.ndarray, members: np.ndarray, word: np.ndarray, is_short: bool) -> np.ndarray:
+    return simd.add_short_products(total, members, word) if is_short else simd.add_byte_products(total, members, word)
+
+
+@helper
 def _store_scores(
-    tiles: FloatRows, tile: int, coded: OutFloats, query: int, products: np.ndarray, scores: OutFloats, place: int
-) -> None:
+    tiles: FloatRows, tile: int, coded: OutFloats, query: int, products: np.ndarray, scores: OutFloats, place: int,
+    is_short: bool,
+) -> None:  # fmt: skip
+    if is_short:
+        products = simd.short_total(products, simd.broadcast(coded, query + BIAS))
     base = tile * tiles.shape[1]
     steps = simd.multiply(simd.load(tiles, base + STEP * LANES), simd.broadcast(coded, query + STEP))
     lengths = simd.add_product(
@@ -181,41 +190,41 @@ def _store_scores(
 
 @helper
 def _score_wide(
-    tiles: FloatRows, first: int, last: int, coded: OutFloats, four: tuple[int, ...], scores: OutFloats
+    tiles: FloatRows, first: int, last: int, coded: OutFloats, four: tuple[int, ...], scores: OutFloats, is_short: bool
 ) -> None:
     """The squared distances to a run of tiles from the queries that start at `four`, as both were rounded."""
     lines = tiles.shape[1] // LANES
     a, b, c, d = four
     for tile in range(first, last, 1 + simd.has_wide_registers()):
         twin = min(tile + 1, last - 1)  # Without wide registers its sums are never stored, so never computed.
-        to_a = twin_a = simd.broadcast(coded, a + BIAS)
-        to_b = twin_b = simd.broadcast(coded, b + BIAS)
-        to_c = twin_c = simd.broadcast(coded, c + BIAS)
-        to_d = twin_d = simd.broadcast(coded, d + BIAS)
+        to_a = twin_a = simd.zeros() if is_short else simd.broadcast(coded, a + BIAS)
+        to_b = twin_b = simd.zeros() if is_short else simd.broadcast(coded, b + BIAS)
+        to_c = twin_c = simd.zeros() if is_short else simd.broadcast(coded, c + BIAS)
+        to_d = twin_d = simd.zeros() if is_short else simd.broadcast(coded, d + BIAS)
         for line in range(CODES, lines):
             members, twins = (
                 simd.load(tiles, (tile * lines + line) * LANES),
                 simd.load(tiles, (twin * lines + line) * LANES),
             )
             word = simd.broadcast(coded, a + line)
-            to_a, twin_a = simd.add_byte_products(to_a, members, word), simd.add_byte_products(twin_a, twins, word)
+            to_a, twin_a = _add(to_a, members, word, is_short), _add(twin_a, twins, word, is_short)
             word = simd.broadcast(coded, b + line)
-            to_b, twin_b = simd.add_byte_products(to_b, members, word), simd.add_byte_products(twin_b, twins, word)
+            to_b, twin_b = _add(to_b, members, word, is_short), _add(twin_b, twins, word, is_short)
             word = simd.broadcast(coded, c + line)
-            to_c, twin_c = simd.add_byte_products(to_c, members, word), simd.add_byte_products(twin_c, twins, word)
+            to_c, twin_c = _add(to_c, members, word, is_short), _add(twin_c, twins, word, is_short)
             word = simd.broadcast(coded, d + line)
-            to_d, twin_d = simd.add_byte_products(to_d, members, word), simd.add_byte_products(twin_d, twins, word)
+            to_d, twin_d = _add(to_d, members, word, is_short), _add(twin_d, twins, word, is_short)
         place = (tile - first) * LANES
-        _store_scores(tiles, tile, coded, a, to_a, scores, place)
-        _store_scores(tiles, tile, coded, b, to_b, scores, place + _STRIDE)
-        _store_scores(tiles, tile, coded, c, to_c, scores, place + 2 * _STRIDE)
-        _store_scores(tiles, tile, coded, d, to_d, scores, place + 3 * _STRIDE)
+        _store_scores(tiles, tile, coded, a, to_a, scores, place, is_short)
+        _store_scores(tiles, tile, coded, b, to_b, scores, place + _STRIDE, is_short)
+        _store_scores(tiles, tile, coded, c, to_c, scores, place + 2 * _STRIDE, is_short)
+        _store_scores(tiles, tile, coded, d, to_d, scores, place + 3 * _STRIDE, is_short)
         if simd.has_wide_registers():
             place = (twin - first) * LANES
-            _store_scores(tiles, twin, coded, a, twin_a, scores, place)
-            _store_scores(tiles, twin, coded, b, twin_b, scores, place + _STRIDE)
-            _store_scores(tiles, twin, coded, c, twin_c, scores, place + 2 * _STRIDE)
-            _store_scores(tiles, twin, coded, d, twin_d, scores, place + 3 * _STRIDE)
+            _store_scores(tiles, twin, coded, a, twin_a, scores, place, is_short)
+            _store_scores(tiles, twin, coded, b, twin_b, scores, place + _STRIDE, is_short)
+            _store_scores(tiles, twin, coded, c, twin_c, scores, place + 2 * _STRIDE, is_short)
+            _store_scores(tiles, twin, coded, d, twin_d, scores, place + 3 * _STRIDE, is_short)
 
 
 @kernel
@@ -233,10 +242,11 @@ def scan_direct(
             for visit in range(visitor_starts[cell], last + 1, 4):
                 b, c, d = visitors[min(visit + 1, last)], visitors[min(visit + 2, last)], visitors[min(visit + 3, last)]
                 stop = min(tile + _RUN, tile_starts[cell + 1])
-                if is_rounded:
-                    _score_wide(
-                        tiles, tile, stop, coded, (visitors[visit] * lines, b * lines, c * lines, d * lines), scores
-                    )
+                four = visitors[visit] * lines, b * lines, c * lines, d * lines
+                if is_rounded and lines <= SHORT_WORDS and simd.gains_by_shorts():
+                    _score_wide(tiles, tile, stop, coded, four, scores, True)
+                elif is_rounded:
+                    _score_wide(tiles, tile, stop, coded, four, scores, False)
                 else:
                     _score_narrow(tiles, tile, stop, queries, (visitors[visit], b, c, d), scores)
                 for turn in range(min(4, last + 1 - visit)):
@@ -295,11 +305,11 @@ def scan_wide(
             for visit in range(visitor_starts[cell], last + 1, 4):
                 turns = min(4, last + 1 - visit)
                 for turn in range(turns):
-                    encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines)
+                    encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines, False)
                     coming = visitors[min(visit + turns + turn, len(visitors) - 1)]
                     _fetch(queries, coming)
                     simd.prefetch(best, coming * best.shape[1] + k - 1)
-                _score_wide(tiles, tile, stop, coded, (0, lines, 2 * lines, 3 * lines), scores)
+                _score_wide(tiles, tile, stop, coded, (0, lines, 2 * lines, 3 * lines), scores, False)
                 _measure(points, order, queries, own, pairs, waiting, best)
                 waiting = 0
                 for turn in range(turns):

@@ -279,13 +279,54 @@ def add_byte_products(_typing: Any, _total: Any, _left: Any, _right: Any) -> Any
     return _lanes(_lanes, _lanes, _lanes), emit
 
 
-def _byte_products(builder: Any, features: list[str], total: Any, left: Any, right: Any) -> Any:
+@intrinsic
+def gains_by_shorts(_typing: Any) -> Any:
+    """Whether the CPU takes a second multiplication to widen byte products, which `add_short_products` saves."""
+
+    def emit(context: Any, *_: Any) -> Any:
+        features = set(_cpu_features(context))
+        return ir.IntType(1)("+avx2" in features and not features & {"+avx512vnni", "+avxvnni"})
+
+    return types.boolean(), emit
+
+
+@intrinsic
+def add_short_products(_typing: Any, _total: Any, _left: Any, _right: Any) -> Any:
+    """As `add_byte_products`, but to the two halves of each lane, which wrap round. Only if `gains_by_shorts`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        integers = [builder.bitcast(value, _INTEGERS) for value in values]
+        return builder.bitcast(_byte_products(builder, _cpu_features(context), *integers, in_halves=True), _VECTOR)
+
+    return _lanes(_lanes, _lanes, _lanes), emit
+
+
+@intrinsic
+def short_total(_typing: Any, _halves: Any, _start: Any) -> Any:
+    """Each lane's two halves and its int32 start together, as an int32. It is exact if that sum fits 16 bits."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        (halves, start), shift = (builder.bitcast(value, _INTEGERS) for value in values), _INTEGERS([16] * LANES)
+        raised = builder.add(builder.shl(builder.add(halves, start), shift), halves)
+        return builder.bitcast(builder.ashr(raised, shift), _VECTOR)
+
+    return _lanes(_lanes, _lanes), emit
+
+
+def _byte_products(
+    builder: Any, features: list[str], total: Any, left: Any, right: Any, in_halves: bool = False
+) -> Any:
     """LLVM makes none of these instructions from portable code, so they are named. All forms give the same integers."""
     lanes = total.type.count
     octets, shorts = ir.VectorType(ir.IntType(8), 4 * lanes), ir.VectorType(ir.IntType(16), 2 * lanes)
     if lanes > (16 if "+avx512bw" in features else 8 if "+avx2" in features else 4):
         halves = (
-            _byte_products(builder, features, *(_pick(builder, value, value, half) for value in (total, left, right)))
+            _byte_products(
+                builder,
+                features,
+                *(_pick(builder, value, value, half) for value in (total, left, right)),
+                in_halves=in_halves,
+            )
             for half in (range(lanes // 2), range(lanes // 2, lanes))
         )
         return _pick(builder, *halves, range(lanes))  # type: ignore[call-arg]
@@ -299,6 +340,8 @@ def _byte_products(builder: Any, features: list[str], total: Any, left: Any, rig
             ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if lanes == 16 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
         )
         pairs = _call(builder, f"llvm.x86.{names[0]}", shorts, left, right)
+        if in_halves:
+            return builder.bitcast(builder.add(builder.bitcast(total, shorts), pairs), total.type)
         return builder.add(total, _call(builder, f"llvm.x86.{names[1]}", total.type, pairs, shorts([1] * 2 * lanes)))
 
     def halves_of(value: Any, kind: Any) -> tuple[Any, Any]:

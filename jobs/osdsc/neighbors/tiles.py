@@ -54,6 +54,11 @@ def tile_lines(dims: int) -> int:
 
 
 @helper
+def _is_short(lines: int) -> bool:
+    return simd.gains_by_shorts() and lines <= SHORT_WORDS
+
+
+@helper
 def _limit(best: OutLongRows, query: int, k: int) -> np.float32:
     return np.int32(best[np.uint64(query), np.uint64(k - 1)] >> 32).view(np.float32)
 
@@ -159,7 +164,7 @@ def pack_wide(
                 for line in range(len(coded)):
                     coded[line] = points[order[min(position, end)], line]
             else:
-                encode(points, order[min(position, end)], middles, cell, ZERO - 1, coded, 0, False)
+                encode(points, order[min(position, end)], middles, cell, ZERO - 1, coded, 0, _is_short(len(coded)))
             coded[STEP] *= -2
             if position > end:
                 coded[LENGTH] = np.inf
@@ -189,7 +194,7 @@ def _store_scores(
 
 
 @helper
-def _score_wide(
+def _score_tiles(
     tiles: FloatRows, first: int, last: int, coded: OutFloats, four: tuple[int, ...], scores: OutFloats, is_short: bool
 ) -> None:
     """The squared distances to a run of tiles from the queries that start at `four`, as both were rounded."""
@@ -227,6 +232,16 @@ def _score_wide(
             _store_scores(tiles, twin, coded, d, twin_d, scores, place + 3 * _STRIDE, is_short)
 
 
+@helper
+def _score_wide(
+    tiles: FloatRows, first: int, last: int, coded: OutFloats, four: tuple[int, ...], scores: OutFloats
+) -> None:
+    if _is_short(tiles.shape[1] // LANES):  # A constant flag leaves no branch in the inner loop.
+        _score_tiles(tiles, first, last, coded, four, scores, True)
+    else:
+        _score_tiles(tiles, first, last, coded, four, scores, False)
+
+
 @kernel
 def scan_direct(
     is_rounded: bool, starts: Longs, tiles: FloatRows, tile_starts: Longs,
@@ -242,11 +257,10 @@ def scan_direct(
             for visit in range(visitor_starts[cell], last + 1, 4):
                 b, c, d = visitors[min(visit + 1, last)], visitors[min(visit + 2, last)], visitors[min(visit + 3, last)]
                 stop = min(tile + _RUN, tile_starts[cell + 1])
-                four = visitors[visit] * lines, b * lines, c * lines, d * lines
-                if is_rounded and lines <= SHORT_WORDS and simd.gains_by_shorts():
-                    _score_wide(tiles, tile, stop, coded, four, scores, True)
-                elif is_rounded:
-                    _score_wide(tiles, tile, stop, coded, four, scores, False)
+                if is_rounded:
+                    _score_wide(
+                        tiles, tile, stop, coded, (visitors[visit] * lines, b * lines, c * lines, d * lines), scores
+                    )
                 else:
                     _score_narrow(tiles, tile, stop, queries, (visitors[visit], b, c, d), scores)
                 for turn in range(min(4, last + 1 - visit)):
@@ -305,11 +319,11 @@ def scan_wide(
             for visit in range(visitor_starts[cell], last + 1, 4):
                 turns = min(4, last + 1 - visit)
                 for turn in range(turns):
-                    encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines, False)
+                    encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines, _is_short(lines))
                     coming = visitors[min(visit + turns + turn, len(visitors) - 1)]
                     _fetch(queries, coming)
                     simd.prefetch(best, coming * best.shape[1] + k - 1)
-                _score_wide(tiles, tile, stop, coded, (0, lines, 2 * lines, 3 * lines), scores, False)
+                _score_wide(tiles, tile, stop, coded, (0, lines, 2 * lines, 3 * lines), scores)
                 _measure(points, order, queries, own, pairs, waiting, best)
                 waiting = 0
                 for turn in range(turns):

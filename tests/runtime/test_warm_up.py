@@ -32,3 +32,9 @@ def test_a_module_that_nothing_imports_is_found_in_the_job_zip(tmp_path):
         archive.writestr("osdsc/labels/added.py", "\n@kernel\ndef added() -> None: ...\n")
     found = printed("from osdsc.spark.warm_up import kernel_modules; print(*kernel_modules())", str(path))
     assert found == {*kernel_modules(), "osdsc.labels.added"}
+
+
+def test_cached_kernels_load_without_scipys_linear_algebra():
+    program = "import sys; from osdsc.spark.warm_up import warm_up; warm_up(); print(*sys.modules)"
+    printed(program)  # Compiling does need it.
+    assert "scipy.linalg" not in printed(program)

@@ -85,8 +85,10 @@ def _step(
     result: OutFloatRows,
 ) -> None:  # fmt: skip
     for node in range(start, stop):
-        edges = range(indptr[node], indptr[node + 1])
-        staying = np.float32(1 - weights[edges.start : edges.stop].sum() / volumes[node])
+        edges, leaving = range(indptr[node], indptr[node + 1]), 0.0
+        for edge in edges:  # An array's `sum` would import scipy.linalg, even from the cache.
+            leaving += weights[edge]
+        staying = np.float32(1 - leaving / volumes[node])
         for column in range(rows.shape[1]):
             result[node, column] = staying * rows[node, column]
         for edge in edges:

@@ -306,3 +306,10 @@ def test_auto_finds_large_communities_that_have_no_geometry(rng, monkeypatch):
     targets = k * rng.integers(n // k, size=len(sources)) + (sources + strayings) % k
     found = fit_graph(sparse.csr_array((np.ones(len(sources)), (sources, targets)), (n, n)), "auto")
     assert ari(found, np.arange(n) % k) > 0.9
+
+
+def test_small_clumps_of_near_duplicates_take_no_cluster_from_faint_wide_ones(rng):
+    truth = np.arange(3000) % 3
+    points = rng.normal(size=(3000, 150)) + 3 * np.eye(3, 150)[truth]
+    clumps = 1.3 * points[:4].repeat(5, axis=0) + 0.3 * rng.normal(size=(20, 150))
+    assert ari(fit(np.r_[points, clumps], 3, project="none"), truth) > 0.6

@@ -72,7 +72,10 @@ def boundary_values(boundaries: Boundaries, k: Any, context: Context, tuning: Tu
     through_peak *= boundaries.links / (boundaries.links + tuning.peak_links)
     smallness = 1 - size_weights(boundaries, k, tuning)
     costs = tuning.depth_weight * np.log(height) + tuning.peak_cost * through_peak + tuning.small_cost * smallness
-    return -soft_step(height, tuning.sharpness) - costs
+    values = -soft_step(height, tuning.sharpness) - costs
+    # In many dimensions, a speck that only short lists set apart is a clump of near-duplicates.
+    doubt = smallness * context.has_short_lists * soft_step(context.dimension / tuning.wide_dimension)
+    return values - doubt * np.maximum(values + 1 + tuning.small_cost, 0)
 
 
 class Shares(NamedTuple):

@@ -34,7 +34,7 @@ class RowMap(NamedTuple):
         """The kept rows become the nodes, in order. `others` describes one of the rest, which may stand for `sizes`."""
         if kept.all():
             return cls(np.arange(len(kept), dtype=np.int32))
-        count = np.count_nonzero(~kept) if sizes is None else int(sizes[~kept].sum())
+        count = int(np.count_nonzero(~kept) if sizes is None else sizes[~kept].sum())
         return cls(np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32), (left_out_note(count, others),))
 
     def then(self, nodes: NDArray[np.int32]) -> "RowMap":

@@ -274,7 +274,7 @@ def add_byte_products(_typing: Any, _total: Any, _left: Any, _right: Any) -> Any
 
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         integers = [builder.bitcast(value, _INTEGERS) for value in values]
-        return builder.bitcast(_byte_products(builder, _cpu_features(context), *integers), _VECTOR)
+        return builder.bitcast(_byte_products(builder, _cpu_features(context), False, *integers), _VECTOR)
 
     return _lanes(_lanes, _lanes, _lanes), emit
 
@@ -296,7 +296,7 @@ def add_short_products(_typing: Any, _total: Any, _left: Any, _right: Any) -> An
 
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         integers = [builder.bitcast(value, _INTEGERS) for value in values]
-        return builder.bitcast(_byte_products(builder, _cpu_features(context), *integers, in_halves=True), _VECTOR)
+        return builder.bitcast(_byte_products(builder, _cpu_features(context), True, *integers), _VECTOR)
 
     return _lanes(_lanes, _lanes, _lanes), emit
 
@@ -313,9 +313,7 @@ def short_total(_typing: Any, _halves: Any, _start: Any) -> Any:
     return _lanes(_lanes, _lanes), emit
 
 
-def _byte_products(
-    builder: Any, features: list[str], total: Any, left: Any, right: Any, in_halves: bool = False
-) -> Any:
+def _byte_products(builder: Any, features: list[str], in_halves: bool, total: Any, left: Any, right: Any) -> Any:
     """LLVM makes none of these instructions from portable code, so they are named. All forms give the same integers."""
     lanes = total.type.count
     octets, shorts = ir.VectorType(ir.IntType(8), 4 * lanes), ir.VectorType(ir.IntType(16), 2 * lanes)

@@ -271,12 +271,7 @@ def has_wide_registers(_typing: Any) -> Any:
 @intrinsic
 def add_byte_products(_typing: Any, _total: Any, _left: Any, _right: Any) -> Any:
     """Add to each lane, as an int32, the dot product of its four left bytes (0 to 127) and four signed right ones."""
-
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        integers = [builder.bitcast(value, _INTEGERS) for value in values]
-        return builder.bitcast(_byte_products(builder, _cpu_features(context), False, *integers), _VECTOR)
-
-    return _lanes(_lanes, _lanes, _lanes), emit
+    return _lanes(_lanes, _lanes, _lanes), partial(_emit_products, False)
 
 
 @intrinsic
@@ -293,12 +288,7 @@ def gains_by_shorts(_typing: Any) -> Any:
 @intrinsic
 def add_short_products(_typing: Any, _total: Any, _left: Any, _right: Any) -> Any:
     """As `add_byte_products`, but to the two halves of each lane, which wrap round. Only if `gains_by_shorts`."""
-
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        integers = [builder.bitcast(value, _INTEGERS) for value in values]
-        return builder.bitcast(_byte_products(builder, _cpu_features(context), True, *integers), _VECTOR)
-
-    return _lanes(_lanes, _lanes, _lanes), emit
+    return _lanes(_lanes, _lanes, _lanes), partial(_emit_products, True)
 
 
 @intrinsic
@@ -313,6 +303,11 @@ def short_total(_typing: Any, _halves: Any, _start: Any) -> Any:
     return _lanes(_lanes, _lanes), emit
 
 
+def _emit_products(in_halves: bool, context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    integers = [builder.bitcast(value, _INTEGERS) for value in values]
+    return builder.bitcast(_byte_products(builder, _cpu_features(context), in_halves, *integers), _VECTOR)
+
+
 def _byte_products(builder: Any, features: list[str], in_halves: bool, total: Any, left: Any, right: Any) -> Any:
     """LLVM makes none of these instructions from portable code, so they are named. All forms give the same integers."""
     lanes = total.type.count
@@ -320,10 +315,7 @@ def _byte_products(builder: Any, features: list[str], in_halves: bool, total: An
     if lanes > (16 if "+avx512bw" in features else 8 if "+avx2" in features else 4):
         halves = (
             _byte_products(
-                builder,
-                features,
-                *(_pick(builder, value, value, half) for value in (total, left, right)),
-                in_halves=in_halves,
+                builder, features, in_halves, *(_pick(builder, one, one, half) for one in (total, left, right))
             )
             for half in (range(lanes // 2), range(lanes // 2, lanes))
         )

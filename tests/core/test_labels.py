@@ -222,6 +222,17 @@ def test_auto_counts_a_component_unless_it_is_a_speck(rng, size, k):
     assert fit_graph(sparse.block_diag([network, cliques(1, size)[0]]), "auto").labels.max() + 1 == k
 
 
+@pytest.mark.parametrize("levels", [False, True])
+def test_auto_makes_a_cluster_of_each_of_many_small_components(rng, levels):
+    network, truth = communities(rng, [400] * 3, 0.04, 0.001)
+    found = fit_graph(
+        sparse.block_diag([network, *[np.ones((2, 2))] * 300, *[np.ones((5, 5))] * 20]), "auto", levels=levels
+    )
+    assert ari(found, np.r_[truth, np.arange(3, 323).repeat([2] * 300 + [5] * 20)]) > 0.99
+    assert found.labels.max() + 1 == found.k_evidence[0][0] == 323 and found.labels.min() == 0
+    assert (np.diff(np.bincount(found.labels)) <= 0).all()
+
+
 def test_whiskers_take_no_cluster_from_communities(rng):
     affinity, truth = communities(rng, [400] * 4, 0.04, 0.006)
     whole = sparse.block_diag([affinity, cliques(20, 6)[0]]).tolil()

@@ -1,7 +1,12 @@
 """Many wide rows are searched as bytes, unless that would blur them."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 from scipy.spatial.distance import cdist
 
 from osdsc.features import nodes, rounding
@@ -86,3 +91,9 @@ def test_the_longest_products_do_not_overflow(rng, dims):
     squared = np.sort(cdist(restored, restored, "sqeuclidean"))
     np.testing.assert_allclose(exact.nearest(words, words, len(rows)).squared_distances, squared, atol=dims / 1e4)
     np.testing.assert_allclose(exact.nearest(rows, rows, 9).squared_distances, np.sort(cdist(rows, rows) ** 2)[:, :9])
+
+
+def test_nor_do_they_on_a_cpu_that_sums_in_16_bits():
+    cpu = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+avx2"} if get_host_cpu_features().get("avx2") else {}
+    test = f"{__file__}::{test_the_longest_products_do_not_overflow.__name__}"
+    subprocess.run([sys.executable, "-m", "pytest", "-q", test], env=os.environ | cpu, check=True)

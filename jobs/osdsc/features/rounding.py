@@ -19,8 +19,8 @@ Points = np.ndarray
 
 LENGTH, STEP, ERROR, BIAS, CODES = range(5)
 ZERO = 64  # The byte of a member's zero: CPUs multiply unsigned bytes by signed ones, and overflow on 8 bits of both.
-SHORT_WORDS = CODES + 64  # Rounded rows of up to so many words are kept short enough that...
-_LONGEST = 181  # ...the product of any two fits 16 bits. In steps.
+_LONGEST = 181  # In steps. The product of two such rows fits 16 bits.
+_SHORT_WORDS = CODES + 64  # Wider rows would lose too much by being held to that length.
 _BLOCK_VALUES = 2**17
 
 
@@ -86,6 +86,11 @@ def last_difference(rows: FloatRows, row: int, others: FloatRows, other: int) ->
 
 
 @helper
+def sums_in_shorts(words: int) -> bool:
+    return simd.gains_by_shorts() and words <= _SHORT_WORDS
+
+
+@helper
 def _length_in_steps(rows: FloatRows, row: int, middles: FloatRows, cell: int, step: np.float32) -> np.float32:
     scale = simd.splat(np.float32(1) / step)
     steps = simd.multiply(last_difference(rows, row, middles, cell), scale)
@@ -97,9 +102,7 @@ def _length_in_steps(rows: FloatRows, row: int, middles: FloatRows, cell: int, s
 
 
 @helper
-def encode(
-    rows: FloatRows, row: int, middles: FloatRows, cell: int, top: int, coded: OutFloats, start: int, is_short: bool
-) -> None:
+def encode(rows: FloatRows, row: int, middles: FloatRows, cell: int, top: int, coded: OutFloats, start: int) -> None:
     """Round a row's offset from the middle to whole steps, at most `top`. The error is how far that moves it."""
     dims = rows.shape[1]
     tail = last_difference(rows, row, middles, cell)
@@ -107,7 +110,7 @@ def encode(
     for chunk in range(dims // LANES):
         extent = simd.larger_magnitude(difference(rows, row, middles, cell, chunk * LANES), extent)
     step = simd.largest(extent) / np.float32(min(top, 2**31 // (127 * dims)))
-    if is_short:  # Rounding may lengthen a row by half a step in each dimension.
+    if sums_in_shorts(CODES + (dims + 3) // 4):  # Rounding may lengthen a row by half a step in each dimension.
         step *= max(
             _length_in_steps(rows, row, middles, cell, step) / np.float32(_LONGEST - dims**0.5 / 2), np.float32(1)
         )
@@ -130,8 +133,7 @@ def encode(
 @kernel
 def _round_rows(rows: FloatRows, middle: FloatRows, words: OutFloats) -> None:
     for row in range(len(rows)):
-        length = len(words) // len(rows)
-        encode(rows, row, middle, 0, ZERO - 1, words, row * length, length <= SHORT_WORDS)
+        encode(rows, row, middle, 0, ZERO - 1, words, row * (len(words) // len(rows)))
 
 
 @kernel

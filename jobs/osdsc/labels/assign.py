@@ -3,14 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from osdsc.graph.coarsen import Hierarchy
+from osdsc.graph.coarsen import Hierarchy, subgraph
 from osdsc.graph.components import Affinity
-from osdsc.labels import Labeling, classic, number_by_size
+from osdsc.labels import Labeling, classic, number_by_size, renumber
 from osdsc.labels.candidates import best_of, candidates
 from osdsc.labels.count import NODES_PER_LEAF, Count, find_cuts, rank_counts, with_mixtures
 from osdsc.labels.levels import coarser_levels, levels_among_components
 from osdsc.labels.problem import Problem
 from osdsc.labels.sizes import within_sizes
+from osdsc.labels.strays import find_islets
 from osdsc.settings import Clustering
 from osdsc.spectrum import NO_SPECTRUM
 from osdsc.spectrum.solve import NODES_PER_CLUSTER, Solution, embed, find_eigenvectors
@@ -19,6 +20,8 @@ _BY_MIXTURE = "The clusters touch and look Gaussian, so a Gaussian mixture drew 
 
 
 def assign_labels(affinity: Affinity, solution: Solution, settings: Clustering) -> Labeling:
+    if affinity.origin == "given" and (islets := find_islets(affinity, settings)).any():
+        return _with_islets(affinity, islets, settings)
     ladder = problems(affinity, solution, settings)
     count = _choose_count(ladder, settings) if settings.n_clusters == "auto" else Count((), False)
     asked = settings.levels or ()
@@ -29,14 +32,30 @@ def assign_labels(affinity: Affinity, solution: Solution, settings: Clustering) 
     labeling = _partition(ladder, solution, k, settings)
 
     def cut(clusters: Affinity, k: int) -> NDArray[np.int32]:
-        coarse = Clustering(n_clusters=k, seed=settings.seed)
-        solved = find_eigenvectors(clusters, coarse, np.random.default_rng(settings.seed))
-        return assign_labels(clusters, solved, coarse).labels
+        return _labeled(clusters, Clustering(n_clusters=k, seed=settings.seed)).labels
 
     if labeling.labels.max() >= k:  # The size cap has decided k.
         count = Count((), False)
     parents = coarser_levels(affinity, labeling.labels, coarser, cut, settings.seed)
     return labeling._replace(k_evidence=count.evidence, is_k_weak=count.is_weak, parents=parents)
+
+
+def _labeled(affinity: Affinity, settings: Clustering) -> Labeling:
+    solution = find_eigenvectors(affinity, settings, np.random.default_rng(settings.seed))
+    return assign_labels(affinity, solution, settings)
+
+
+def _with_islets(affinity: Affinity, islets: NDArray[np.bool_], settings: Clustering) -> Labeling:
+    """The rest of the graph is cut by itself, and each islet is one more cluster on every level."""
+    rest = affinity._replace(graph=subgraph(affinity.graph, ~islets), components=renumber(affinity.components[~islets]))
+    found, own = _labeled(rest, settings), renumber(affinity.components[islets])
+    labels, more = np.empty(len(islets), np.int32), np.arange(own.max() + 1, dtype=np.int32)
+    labels[~islets], labels[islets] = found.labels, found.labels.max() + 1 + own
+    return found._replace(
+        k_evidence=tuple((k + len(more), share) for k, share in found.k_evidence),
+        parents={k + len(more): np.r_[above, k + more] for k, above in found.parents.items()},
+        notes=(*found.notes, f"Each of {len(more):,} small components is a cluster of its own."),
+    ).renumbered(labels, affinity.graph.sizes)
 
 
 def _partition(ladder: list[Problem], solution: Solution, k: int, settings: Clustering) -> Labeling:

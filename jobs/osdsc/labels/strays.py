@@ -1,4 +1,4 @@
-"""The tiny components of a user's graph, which no edge ties to the cluster that they were put in."""
+"""The tiny components of a user's graph, which no edge ties to any other cluster."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +7,17 @@ from osdsc.graph.components import Affinity
 from osdsc.settings import Clustering
 
 _TINY = 0.1  # Of the largest component in its cluster, and of all nodes together.
+
+
+def find_islets(affinity: Affinity, settings: Clustering) -> NDArray[np.bool_]:
+    """The nodes of small components that are too many to leave out, as among matched records. Each is a cluster."""
+    sizes = np.bincount(affinity.components, affinity.graph.sizes)
+    are_small = (settings.min_cluster_size <= sizes) & (
+        sizes < min(sizes.max() ** 0.5, settings.max_cluster_size or np.inf)
+    )
+    islets = are_small[affinity.components]
+    has_room = not settings.has_ceiling and settings.min_clusters <= np.count_nonzero(~islets)
+    return islets & (has_room and sizes[are_small].sum() > _TINY * sizes.sum())
 
 
 def find_strays(affinity: Affinity, labels: NDArray[np.int32], settings: Clustering) -> NDArray[np.bool_]:

@@ -18,7 +18,6 @@ from osdsc.features.rounding import (
     CODES,
     ERROR,
     LENGTH,
-    SHORT_WORDS,
     STEP,
     ZERO,
     difference,
@@ -26,6 +25,7 @@ from osdsc.features.rounding import (
     is_wide,
     last_difference,
     n_words,
+    sums_in_shorts,
 )
 from osdsc.runtime import simd
 from osdsc.runtime.kernels import (
@@ -51,11 +51,6 @@ _STRIDE = _RUN * LANES
 
 def tile_lines(dims: int) -> int:
     return n_words(dims) if is_wide(dims) else 1 + dims
-
-
-@helper
-def _is_short(lines: int) -> bool:
-    return simd.gains_by_shorts() and lines <= SHORT_WORDS
 
 
 @helper
@@ -164,7 +159,7 @@ def pack_wide(
                 for line in range(len(coded)):
                     coded[line] = points[order[min(position, end)], line]
             else:
-                encode(points, order[min(position, end)], middles, cell, ZERO - 1, coded, 0, _is_short(len(coded)))
+                encode(points, order[min(position, end)], middles, cell, ZERO - 1, coded, 0)
             coded[STEP] *= -2
             if position > end:
                 coded[LENGTH] = np.inf
@@ -236,7 +231,7 @@ def _score_tiles(
 def _score_wide(
     tiles: FloatRows, first: int, last: int, coded: OutFloats, four: tuple[int, ...], scores: OutFloats
 ) -> None:
-    if _is_short(tiles.shape[1] // LANES):  # A constant flag leaves no branch in the inner loop.
+    if sums_in_shorts(tiles.shape[1] // LANES):  # A constant flag leaves no branch in the inner loop.
         _score_tiles(tiles, first, last, coded, four, scores, True)
     else:
         _score_tiles(tiles, first, last, coded, four, scores, False)
@@ -319,7 +314,7 @@ def scan_wide(
             for visit in range(visitor_starts[cell], last + 1, 4):
                 turns = min(4, last + 1 - visit)
                 for turn in range(turns):
-                    encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines, _is_short(lines))
+                    encode(queries, visitors[visit + turn], middles, cell, 127, coded, turn * lines)
                     coming = visitors[min(visit + turns + turn, len(visitors) - 1)]
                     _fetch(queries, coming)
                     simd.prefetch(best, coming * best.shape[1] + k - 1)

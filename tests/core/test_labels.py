@@ -86,7 +86,7 @@ def test_auto_keeps_within_a_range(rng, wanted, low, high):
     "given", [{"n_clusters": "9-3"}, {"n_clusters": "3-9", "max_clusters": 5}, {"n_clusters": "0-4"}]
 )
 def test_an_impossible_range_is_refused(given):
-    with pytest.raises(ValueError, match=r"at least|one or the other|greater than 0"):
+    with pytest.raises(ValueError, match=r"must rise from 1|one or the other"):
         Clustering(**given)
 
 
@@ -231,6 +231,7 @@ def test_auto_makes_a_cluster_of_each_of_many_small_components(rng, levels):
     assert ari(found, np.r_[truth, np.arange(3, 323).repeat([2] * 300 + [5] * 20)]) > 0.99
     assert found.labels.max() + 1 == found.k_evidence[0][0] == 323 and found.labels.min() == 0
     assert (np.diff(np.bincount(found.labels)) <= 0).all()
+    assert ("No other level stands out." in found.notes) == levels
 
 
 def test_whiskers_take_no_cluster_from_communities(rng):

@@ -81,7 +81,7 @@ class DataSpec(Section):
         default=None, description="A column of text that describes the rows. It is never a feature."
     )
     truth: Name | None = Field(default=None, description="A column or file of true classes, to score against.")
-    columns: Names = Field(default=(), description="The feature columns; unset, every numeric one.")
+    columns: Names = Field(default=(), description="The feature columns; unset, the numeric ones but ids.")
     exclude: Names = Field(default=(), description="Columns that are not features.")
     categories: Names = Field(default=(), description="Feature columns whose numbers or words are categories.")
     keep_columns: bool = Field(default=False, description="Write the input's columns beside the labels.")

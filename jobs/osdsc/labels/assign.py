@@ -37,7 +37,8 @@ def assign_labels(affinity: Affinity, solution: Solution, settings: Clustering) 
     if labeling.labels.max() >= k:  # The size cap has decided k.
         count = Count((), False)
     parents = coarser_levels(affinity, labeling.labels, coarser, cut, settings.seed)
-    return labeling._replace(k_evidence=count.evidence, is_k_weak=count.is_weak, parents=parents)
+    notes = labeling.notes + ("No other level stands out.",) * (settings.levels is True and not coarser)
+    return labeling._replace(k_evidence=count.evidence, is_k_weak=count.is_weak, parents=parents, notes=notes)
 
 
 def _labeled(affinity: Affinity, settings: Clustering) -> Labeling:

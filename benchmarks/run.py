@@ -1,7 +1,7 @@
 """Print the tables of docs/performance.md:  python benchmarks/run.py [SECTION]...
 
 It needs `pip install -e '.[bench]'` and a machine with nothing else running. Only ratios within one run mean much.
-With no section it runs them all, in about half an hour on two cores.
+With no section it runs them all, in one to two hours on two cores.
 """
 
 import copy
@@ -91,7 +91,7 @@ def kmeans() -> None:
     header("input", "k", "osdsc", *names.values())
     for name in ("mnist", "subspaces:500000", "topics:1000000", "embeddings:1000000", "entities:500000"):
         ours = fit(data := make(name))
-        limit = PATIENCE * ours.seconds
+        limit = max(PATIENCE / 3 * ours.seconds, 30)
         runs = [ours, *(run_peer(rival, data, limit) for rival in names)]
         cells = [f"{run.seconds:.1f} s, ARI {run.ari:.3f}" if run else f"over {limit:.0f} s" for run in runs]
         row(data.title, f"{data.k:,}", *cells)
